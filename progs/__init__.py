@@ -1,0 +1,1 @@
+"""The GPU programs that ship with yarpgpu. `load` finds them by bare name."""

@@ -1,0 +1,26 @@
+"""The contract that a plugin implements. Users hold an `IGPUDevice`; only driver authors meet these."""
+
+from yarpgpu.driver.contract import (
+    CONTRACT_VERSION,
+    Argument,
+    Bytes,
+    Capabilities,
+    DeviceDriver,
+    Driver,
+    Span,
+)
+from yarpgpu.program.model import Code, Dim3, KernelInfo, Target
+
+__all__ = [
+    "CONTRACT_VERSION",
+    "Argument",
+    "Bytes",
+    "Capabilities",
+    "Code",
+    "DeviceDriver",
+    "Dim3",
+    "Driver",
+    "KernelInfo",
+    "Span",
+    "Target",
+]
