@@ -5,10 +5,22 @@ Memory, control flow and whatever involves other threads are irregular, and have
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import itertools
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple, TypeAlias, TypeVar
 
+from yarpgpu.program.ptx.syntax import TYPE_BITS
 from yarpgpu_cpu.llvm import Builder, Value
+
+Emitter: TypeAlias = Callable[..., Value | Sequence[Value]]
+_E = TypeVar("_E", bound=Emitter)
+
+_is_type = re.compile(r"pred|([bus]|[bt]?f|e\dm)\d+(x2)?").fullmatch
+# Packed types that no register is declared with.
+_CARRIERS = {"u16x2": "b32", "s16x2": "b32", "e4m3x2": "b16", "e5m2x2": "b16"}
 
 
 class Unsupported(Exception):
@@ -31,7 +43,7 @@ class Lowering:
     modifiers: tuple[str, ...]
     results: tuple[str, ...]
     operands: tuple[str, ...]
-    emit: Callable[..., Value | Sequence[Value]]
+    emit: Emitter
     reads_carry: bool = False
     """The carry flag follows the operands, as an i1."""
     writes_carry: bool = False
@@ -40,3 +52,113 @@ class Lowering:
     def apply(self, builder: Builder, operands: Sequence[Value]) -> Sequence[Value]:
         results = self.emit(builder, *operands)
         return (results,) if isinstance(results, Value) else results
+
+
+class Spelling(NamedTuple):
+    """An instruction's name, taken apart. As for ptxas, only the types' order matters."""
+
+    opcode: str
+    types: tuple[str, ...]
+    flags: tuple[str, ...]
+    selectors: tuple[str, ...] = ()
+    """A video instruction's "b0" or "h10" for each operand, destination first; "-" leads if it is negated."""
+
+    @classmethod
+    def of(cls, opcode: str, modifiers: Sequence[str], selectors: tuple[str, ...] = ()) -> Spelling:
+        types = tuple(word for word in modifiers if _is_type(word))
+        return cls(opcode, types, tuple(word for word in modifiers if word not in types), selectors)
+
+    @property
+    def type(self) -> str:
+        return self.types[0]
+
+    @property
+    def signed(self) -> bool:
+        return self.type[0] == "s"
+
+    def has(self, flag: str) -> bool:
+        return flag in self.flags
+
+    def choice(self, alternatives: str, default: str = "") -> str:
+        """Whichever of "x|y|z" is among the flags."""
+        return next((word for word in alternatives.split("|") if word in self.flags), default)
+
+
+@dataclass(frozen=True)
+class Form:
+    """One row of a table: a set of spellings with one emitter, `emit(builder, spelling, *operands)`.
+
+    `pattern` is the opcode and then each modifier, separated by spaces. `|` separates alternatives, and a
+    final `?` makes a modifier optional: "add|sub sat? s32". `signature` gives the results' and the operands'
+    types: "T = T u32". T and S stand for the spelling's first and second type, and W for T twice as wide.
+    """
+
+    section: str
+    pattern: str
+    signature: str
+    emit: Emitter
+    selectors: str = ""
+    """What the operands' selectors, joined by commas, must match: a regular expression."""
+
+    @property
+    def opcodes(self) -> list[str]:
+        return self.pattern.partition(" ")[0].split("|")
+
+    @cached_property
+    def slots(self) -> list[list[str]]:
+        """Each modifier's alternatives, with "" first if it is optional."""
+        return [[""] * word.endswith("?") + word.rstrip("?").split("|") for word in self.pattern.split()[1:]]
+
+    def accepts(self, spelling: Spelling) -> bool:
+        types, flags = list(spelling.types), list(spelling.flags)
+        for slot in self.slots:
+            if _is_type(slot[-1]):
+                if not types or types.pop(0) not in slot:
+                    return False
+            elif given := [flag for flag in flags if flag in slot]:
+                flags.remove(given[0])
+            elif slot[0]:
+                return False
+        return not types and not flags
+
+    def spellings(self) -> Iterator[tuple[str, tuple[str, ...]]]:
+        for opcode, *modifiers in itertools.product(self.opcodes, *self.slots):
+            yield opcode, tuple(filter(None, modifiers))
+
+    def lower(self, spelling: Spelling, modifiers: tuple[str, ...]) -> Lowering:
+        def resolve(name: str) -> str:
+            if name == "W":
+                return f"{spelling.type[0]}{2 * TYPE_BITS[spelling.type]}"
+            name = spelling.types["TS".index(name)] if name in ("T", "S") else name
+            return _CARRIERS.get(name, name)
+
+        results, operands = (side.split() for side in self.signature.split("="))
+        return Lowering(
+            spelling.opcode,
+            modifiers,
+            tuple(resolve(name) for name in results),
+            tuple(resolve(name) for name in operands if name != "carry"),
+            partial(self._emit, spelling),
+            reads_carry="carry" in operands,
+            writes_carry=spelling.has("cc"),
+        )
+
+    def _emit(self, spelling: Spelling, builder: Builder, *operands: Value) -> Value | Sequence[Value]:
+        return self.emit(builder, spelling, *operands)
+
+
+class Table:
+    """The forms of one family. `section` is the family's heading in the PTX ISA manual."""
+
+    def __init__(self, section: str) -> None:
+        self.section = section
+        self.forms: list[Form] = []
+
+    def form(self, pattern: str, signature: str, *, selectors: str = "") -> Callable[[_E], _E]:
+        """Decorate an emitter to list it. The manual's page for it is "`section`: opcode"."""
+
+        def register(emit: _E) -> _E:
+            self.forms.append(Form(self.section, pattern, signature, emit, selectors))
+            return emit
+
+        return register

@@ -1,0 +1,110 @@
+"""Counting, finding, extracting and permuting bits."""
+
+from __future__ import annotations
+
+from yarpgpu_cpu.instructions.table import Spelling, Table
+from yarpgpu_cpu.instructions.words import field, join, low_mask, shift
+from yarpgpu_cpu.llvm import FALSE, Builder, Value, constant
+
+BITS = Table("Integer Arithmetic Instructions")
+PERMUTE = Table("Data Movement and Conversion Instructions")
+
+# Each special mode of prmt as four selectors of the plain mode, chosen by the low two bits of c.
+_PERMUTATIONS = {
+    "f4e": (0x3210, 0x4321, 0x5432, 0x6543),
+    "b4e": (0x5670, 0x6701, 0x7012, 0x0123),
+    "rc8": (0x0000, 0x1111, 0x2222, 0x3333),
+    "ecl": (0x3210, 0x3211, 0x3222, 0x3333),
+    "ecr": (0x0000, 0x1110, 0x2210, 0x3210),
+    "rc16": (0x1010, 0x3232, 0x1010, 0x3232),
+}
+_MODES = "|".join(_PERMUTATIONS)
+
+
+@BITS.form("popc|clz b32|b64", "u32 = T")
+def _count(ir: Builder, s: Spelling, a: Value) -> Value:
+    return ir.resize(ir.intrinsic("ctpop", a) if s.opcode == "popc" else ir.intrinsic("ctlz", a, FALSE), 32)
+
+
+@BITS.form("bfind shiftamt? u32|u64|s32|s64", "u32 = T")
+def _bfind(ir: Builder, s: Spelling, a: Value) -> Value:
+    top = a.type.bits - 1
+    if s.signed:
+        a = ir.op("xor", a, ir.op("ashr", a, top))
+    zeros = ir.resize(ir.intrinsic("ctlz", a, FALSE), 32)
+    return ir.select(ir.compare("eq", a, 0), -1, zeros) if s.has("shiftamt") else ir.op("sub", top, zeros)
+
+
+@BITS.form("fns b32", "T = T u32 s32")
+def _fns(ir: Builder, s: Spelling, mask: Value, base: Value, offset: Value) -> Value:
+    # A search downwards is a search upwards in the reversed mask.
+    down = ir.compare("slt", offset, 0)
+    mask = ir.select(down, ir.intrinsic("bitreverse", mask), mask)
+    start = ir.select(down, ir.op("xor", base, 31), base)
+    window = ir.select(ir.compare("eq", offset, 0), constant(mask.type, 1), -1)
+    mask = ir.op("and", mask, shift(ir, "shl", window, start))
+    wanted = ir.intrinsic("umax", ir.intrinsic("abs", offset, FALSE), 1)
+    # Bisect for the highest position with fewer than `wanted` bits below it.
+    position = constant(mask.type, 0)
+    for step in (16, 8, 4, 2, 1):
+        trial = ir.op("or", position, step)
+        below = ir.intrinsic("ctpop", ir.op("and", mask, low_mask(ir, mask, trial)))
+        position = ir.select(ir.compare("ult", below, wanted), trial, position)
+    position = ir.select(down, ir.op("xor", position, 31), position)
+    return ir.select(ir.compare("ult", ir.intrinsic("ctpop", mask), wanted), -1, position)
+
+
+@BITS.form("brev b32|b64", "T = T")
+def _brev(ir: Builder, s: Spelling, a: Value) -> Value:
+    return ir.intrinsic("bitreverse", a)
+
+
+def _extract(ir: Builder, a: Value, start: Value, length: Value, signed: bool) -> Value:
+    if not signed:
+        return ir.op("and", shift(ir, "lshr", a, start), low_mask(ir, a, length))
+    above = ir.intrinsic("usub.sat", constant(start.type, a.type.bits), ir.op("add", start, length))
+    extended = shift(ir, "ashr", shift(ir, "shl", a, above), ir.op("add", above, start))
+    return ir.select(ir.compare("eq", length, 0), 0, extended)
+
+
+@BITS.form("bfe u32|u64|s32|s64", "T = T u32 u32")
+def _bfe(ir: Builder, s: Spelling, a: Value, start: Value, length: Value) -> Value:
+    return _extract(ir, a, ir.op("and", start, 255), ir.op("and", length, 255), s.signed)
+
+
+@BITS.form("bfi b32|b64", "T = T T u32 u32")
+def _bfi(ir: Builder, s: Spelling, a: Value, b: Value, start: Value, length: Value) -> Value:
+    start, length = ir.op("and", start, 255), ir.op("and", length, 255)
+    mask = shift(ir, "shl", low_mask(ir, a, length), start)
+    return ir.op("or", ir.op("and", shift(ir, "shl", a, start), mask), ir.op("and", b, ir.invert(mask)))
+
+
+def bit_count(ir: Builder, s: Spelling, count: Value) -> Value:
+    """A position or length within a 32-bit word, as .clamp or .wrap reads it."""
+    return ir.intrinsic("umin", count, 32) if s.has("clamp") else ir.op("and", count, 31)
+
+
+@BITS.form("szext clamp|wrap u32|s32", "T = T u32")
+def _szext(ir: Builder, s: Spelling, a: Value, length: Value) -> Value:
+    return _extract(ir, a, constant(a.type, 0), bit_count(ir, s, length), s.signed)
+
+
+@BITS.form("bmsk clamp|wrap b32", "T = u32 u32")
+def _bmsk(ir: Builder, s: Spelling, start: Value, length: Value) -> Value:
+    return shift(ir, "shl", low_mask(ir, start, bit_count(ir, s, length)), bit_count(ir, s, start))
+
+
+@PERMUTE.form(f"prmt b32 {_MODES}?", "T = T T T")
+def _prmt(ir: Builder, s: Spelling, a: Value, b: Value, c: Value) -> Value:
+    if mode := s.choice(_MODES):
+        row, c = ir.op("and", c, 3), constant(c.type, 0)
+        for index, selector in enumerate(_PERMUTATIONS[mode]):
+            c = ir.select(ir.compare("eq", row, index), selector, c)
+
+    def byte(selector: Value) -> Value:
+        word = ir.select(ir.compare("eq", ir.op("and", selector, 4), 0), a, b)
+        value = ir.op("lshr", word, ir.op("shl", ir.op("and", selector, 3), 3))
+        sign = ir.op("ashr", ir.op("shl", value, 24), 31)
+        return ir.select(ir.compare("ult", selector, 8), value, sign)
+
+    return join(ir, [byte(field(ir, c, index, 4)) for index in range(4)], 8)

@@ -1,0 +1,180 @@
+"""IEEE arithmetic on doubles, floats, halves and bfloat16s."""
+
+from __future__ import annotations
+
+from functools import reduce
+
+from yarpgpu_cpu.instructions.formats import Format, decode, flush, format_of, read, write
+from yarpgpu_cpu.instructions.rounding import (
+    ROUNDINGS,
+    excess,
+    negate,
+    overflow_error,
+    redirect,
+    to_odd,
+    to_single,
+    two_sum,
+)
+from yarpgpu_cpu.instructions.table import Spelling, Table
+from yarpgpu_cpu.instructions.words import each_element
+from yarpgpu_cpu.llvm import F64, Builder, Value, constant
+
+FLOAT = Table("Floating-Point Instructions")
+HALF = Table("Half Precision Floating-Point Instructions")
+
+
+def _nearest(ir: Builder, name: str, *x: Value) -> Value:
+    return ir.intrinsic(name, *x) if name in ("fma", "sqrt") else ir.op("f" + name, *x)
+
+
+def _widened(ir: Builder, name: str, *x: Value) -> tuple[Value, Value | None]:
+    """An operation on floats, done in doubles, with its error where that can change a later rounding."""
+    x = tuple(ir.cast("fpext", operand, F64) for operand in x)
+    if name == "fma":
+        return two_sum(ir, ir.op("fmul", x[0], x[1]), x[2])
+    # A product is exact. An inexact quotient or root is never so near a float as to round to it.
+    return two_sum(ir, *x) if name == "add" else (_nearest(ir, name, *x), None)
+
+
+def _double_error(ir: Builder, name: str, nearest: Value, *x: Value) -> Value:
+    if name == "sqrt":
+        error = excess(ir, nearest, negate(ir, nearest), x[0])
+    elif name == "div":
+        remainder = excess(ir, negate(ir, nearest), x[1], x[0])
+        error = ir.select(ir.compare("olt", x[1], 0), negate(ir, remainder), remainder)
+        # Division by zero is exact, though its result is infinite.
+        x = (x[0], ir.select(ir.compare("oeq", x[1], 0), nearest, x[1]))
+    else:
+        terms = (constant(nearest.type, 1), *x) if name == "add" else x
+        error = excess(ir, *terms, negate(ir, nearest))
+    return overflow_error(ir, nearest, error, *x)
+
+
+def _directed(ir: Builder, name: str, rounding: str, *x: Value) -> Value:
+    if rounding == "rm" and name in ("add", "fma"):
+        # Terms that cancel give -0 in this mode alone. The mirror image has that for nothing.
+        mirrored = (negate(ir, x[0]), *x[1:-1], negate(ir, x[-1]))
+        return negate(ir, _directed(ir, name, "rp", *mirrored))
+    if x[0].type.bits == 32:
+        wide, error = _widened(ir, name, *x)
+        return to_single(ir, wide, rounding, error)
+    nearest = _nearest(ir, name, *x)
+    return redirect(ir, nearest, _double_error(ir, name, nearest, *x), rounding)
+
+
+@FLOAT.form(f"add|sub|mul {ROUNDINGS}? ftz? sat? f32", "T = T T")
+@FLOAT.form(f"add|sub|mul {ROUNDINGS}? f64", "T = T T")
+@FLOAT.form(f"fma|mad {ROUNDINGS} ftz? sat? f32", "T = T T T")
+@FLOAT.form(f"fma|mad {ROUNDINGS} f64", "T = T T T")
+@FLOAT.form(f"div {ROUNDINGS} ftz? f32", "T = T T")
+@FLOAT.form(f"div {ROUNDINGS} f64", "T = T T")
+@FLOAT.form(f"rcp|sqrt {ROUNDINGS} ftz? f32", "T = T")
+@FLOAT.form(f"rcp|sqrt {ROUNDINGS} f64", "T = T")
+def _arithmetic(ir: Builder, s: Spelling, *operands: Value) -> Value:
+    x = [read(ir, s, a) for a in operands]
+    name, rounding = s.opcode, s.choice(ROUNDINGS, "rn")
+    if name == "mad":
+        name = "fma"
+    elif name == "rcp":
+        name, x = "div", [constant(x[0].type, 1), x[0]]
+    elif name == "sub" and rounding != "rn":
+        name, x = "add", [x[0], negate(ir, x[1])]
+    return write(ir, s, _nearest(ir, name, *x) if rounding == "rn" else _directed(ir, name, rounding, *x))
+
+
+@HALF.form("add|sub|mul rn? ftz? sat? f16|f16x2", "T = T T")
+@HALF.form("add|sub|mul rn? bf16|bf16x2", "T = T T")
+def _half_arithmetic(ir: Builder, s: Spelling, a: Value, b: Value) -> Value:
+    # A float has over twice the digits, so rounding twice does no harm.
+    return each_element(ir, s.type, lambda x, y: _arithmetic(ir, s, x, y), a, b)
+
+
+@HALF.form("fma rn ftz? sat|relu? f16|f16x2", "T = T T T")
+@HALF.form("fma rn relu? bf16|bf16x2", "T = T T T")
+def _half_fma(ir: Builder, s: Spelling, *operands: Value) -> Value:
+    def element(*bits: Value) -> Value:
+        x, y, z = (read(ir, s, a) for a in bits)
+        if s.type.startswith("bf16"):  # Its products leave the range of a float.
+            x, y, z = (ir.cast("fpext", value, F64) for value in (x, y, z))
+        return write(ir, s, to_odd(ir, *two_sum(ir, ir.op("fmul", x, y), z)))
+
+    return each_element(ir, s.type, element, *operands)
+
+
+@FLOAT.form("abs|neg ftz? f32", "T = T")
+@FLOAT.form("abs|neg f64", "T = T")
+def _sign(ir: Builder, s: Spelling, a: Value) -> Value:
+    x = read(ir, s, a)
+    return ir.as_integer(ir.intrinsic("fabs", x) if s.opcode == "abs" else negate(ir, x))
+
+
+@HALF.form("abs|neg ftz? f16|f16x2", "T = T")
+@HALF.form("abs|neg bf16|bf16x2", "T = T")
+def _half_sign(ir: Builder, s: Spelling, a: Value) -> Value:
+    format_ = format_of(s.type)
+
+    def element(x: Value) -> Value:
+        x = flush(ir, format_, x) if s.has("ftz") else x
+        return ir.op("and", x, ~format_.sign) if s.opcode == "abs" else ir.op("xor", x, format_.sign)
+
+    return each_element(ir, s.type, element, a)
+
+
+@FLOAT.form("copysign f32|f64", "T = T T")
+def _copysign(ir: Builder, s: Spelling, sign: Value, magnitude: Value) -> Value:
+    return ir.as_integer(ir.intrinsic("copysign", ir.as_float(magnitude), ir.as_float(sign)))
+
+
+def _pick(ir: Builder, format_: Format, opcode: str, a: Value, b: Value) -> Value:
+    """The bits of the lesser or greater. A NaN loses to a number, and -0 is less than +0."""
+    if a.known is not None:
+        a, b = b, a
+    x, y = decode(ir, format_, a), decode(ir, format_, b)
+    beats = "olt" if opcode == "min" else "ogt"
+    if b.known is not None and b.known & ~format_.sign <= format_.beyond:
+        # Against a constant, as in a clamp or a ReLU, one comparison does.
+        weaker_zero = 0 if opcode == "min" else format_.sign
+        wins = ir.compare(beats[:2] + "e" if b.known == weaker_zero else beats, x, y)
+        return ir.as_integer(ir.select(wins, x, y)) if format_.bits >= 32 else ir.select(wins, a, b)
+    best = ir.select(ir.op("or", ir.compare(beats, x, y), ir.compare("uno", y, y)), a, b)
+    return ir.select(ir.compare("oeq", x, y), ir.op("or" if opcode == "min" else "and", a, b), best)
+
+
+@FLOAT.form("min|max ftz? NaN? abs? f32", "T = T T T")
+@FLOAT.form("min|max ftz? NaN? f32", "T = T T")
+@FLOAT.form("min|max ftz? NaN? xorsign abs f32", "T = T T")
+@FLOAT.form("min|max f64", "T = T T")
+@HALF.form("min|max ftz? NaN? f16|f16x2", "T = T T")
+@HALF.form("min|max ftz? NaN? xorsign abs f16|f16x2", "T = T T")
+@HALF.form("min|max NaN? bf16|bf16x2", "T = T T")
+@HALF.form("min|max NaN? xorsign abs bf16|bf16x2", "T = T T")
+def _extreme(ir: Builder, s: Spelling, *operands: Value) -> Value:
+    format_ = format_of(s.type)
+
+    def element(*given: Value) -> Value:
+        bits = [flush(ir, format_, a) if s.has("ftz") else a for a in given]
+        if s.has("abs"):
+            bits = [ir.op("and", a, ~format_.sign) for a in bits]
+        result = reduce(lambda a, b: _pick(ir, format_, s.opcode, a, b), bits)
+        if s.has("xorsign"):
+            result = ir.op("or", result, ir.op("and", ir.op("xor", *given), format_.sign))
+        if s.has("NaN"):
+            for a in bits:
+                is_nan = ir.compare("sgt", ir.op("and", a, ~format_.sign), format_.beyond)
+                result = ir.select(is_nan, format_.nan, result)
+        return result
+
+    return each_element(ir, s.type, element, *operands)
+
+
+@FLOAT.form("testp finite|infinite|number|notanumber|normal|subnormal f32|f64", "pred = T")
+def _testp(ir: Builder, s: Spelling, a: Value) -> Value:
+    format_ = format_of(s.type)
+    magnitude = ir.op("and", a, ~format_.sign)
+    relation = {"infinite": "eq", "number": "sle", "notanumber": "sgt"}.get(s.flags[0], "slt")
+    against_infinity = ir.compare(relation, magnitude, format_.beyond)
+    if not s.choice("normal|subnormal"):
+        return against_infinity
+    subnormal = ir.compare("ult", ir.op("sub", magnitude, 1), (1 << format_.fraction) - 1)
+    # PTX counts zero as normal.
+    return subnormal if s.has("subnormal") else ir.op("and", against_infinity, ir.invert(subnormal))
