@@ -10,6 +10,12 @@ class Error(Exception):
 class ConfigError(Error):
     """A configuration cannot be parsed, or holds a value that makes no sense."""
 
+    def __init__(self, message: str, *, line: int | None = None, column: int | None = None) -> None:
+        super().__init__(message)
+        self.line = line
+        """Counted from 1, like `column`. Both are None unless the fault is in a text."""
+        self.column = column
+
 
 class DeviceError(Error):
     """A device does not open, is closed, or refuses an operation."""

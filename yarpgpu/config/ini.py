@@ -1,0 +1,254 @@
+"""The .ini syntax: a setting a line, with comments, variables, groups and includes."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+
+from yarpgpu.config import spelling
+from yarpgpu.config.command import argument_values
+from yarpgpu.config.reader import BLANK, ESCAPE_SEQUENCE, Entry, Reader
+from yarpgpu.config.values import Bottle, Value
+from yarpgpu.errors import ConfigError
+
+MAX_INCLUDE_DEPTH = 32
+# Files that include another twice, and variables that use another twice, double at each step.
+MAX_FILES = 1000
+MAX_VARIABLE_LENGTH = 65536
+
+_SPACES = re.compile(rf"(?:(?!\n)[{BLANK}]|(?<=[{BLANK}()\"])\\[ \t]*\n|\\\n(?=[ \t]))*")
+_COMMENT = re.compile(r"(?:#|;|//)[^\n]*")
+_JOINED_COMMENT = re.compile(r"#[^\s#]|//[^\s/]")
+_COLOUR = re.compile(r"#(?:[0-9a-fA-F]{3,4}){1,2}(?![^\s,)])")
+_AFTER_VALUE = re.compile(r"(?<=[)\]}\"'])(?:#|;|//)|//|\\\n[ \t]")
+_HEADER = re.compile(r'\[((?:"[^"\n]*"|[^\]"\n])*)\]')
+_VARIABLE = re.compile(r"\$(?:([A-Za-z_][A-Za-z0-9_]*)|\{([^{}\s]+)\}|\((\w+)\))")
+_ESCAPE_OR_VARIABLE = re.compile(f"{ESCAPE_SEQUENCE.pattern}|{_VARIABLE.pattern}", re.DOTALL)
+
+
+class _LineReader(Reader):
+    """Values as an .ini file writes them: a line ends a setting, unless a parenthesis is open."""
+
+    def __init__(self, text: str, origin: str, lookup: Callable[[str], str | list[Value] | None]) -> None:
+        super().__init__(re.sub(r"\r\n?", "\n", text) + "\n", origin)
+        self._lookup = lookup
+
+    def peek(self) -> str:
+        while True:
+            self.take(_SPACES)
+            if not (self.depth and _COLOUR.match(self.text, self.at)):
+                self.take(_COMMENT)
+            char = self.text[self.at : self.at + 1]
+            if char != "\n":
+                return char
+            if not self.depth:
+                return ""
+            self.at += 1
+
+    def peek_value(self, row: list[Value]) -> str:
+        self.take(_SPACES)
+        first = len(row) == 1
+        if _COLOUR.match(self.text, self.at) and (first or _COLOUR.match(row[-1].asString())):
+            return "#"
+        if first and self.text.startswith(";\n", self.at):
+            return ";"
+        if first and _JOINED_COMMENT.match(self.text, self.at):
+            raise self.error(
+                f"{self.excerpt(self.at)} may be a value or a comment; "
+                "put a value in quotes, or a space after the comment sign"
+            )
+        return self.peek()
+
+    def at_boundary(self) -> bool:
+        return super().at_boundary() or bool(_AFTER_VALUE.match(self.text, self.at))
+
+    def check_quotation(self, match: re.Match[str] | None) -> re.Match[str]:
+        # A forgotten quote must not swallow the lines up to the next one.
+        return super().check_quotation(None if match and re.search(r"(?<!\\)\n", match[0]) else match)
+
+    def word(self, word: str, start: int) -> list[Value]:
+        before, slashes, after = word.partition("//")
+        if slashes and not before.endswith(":") and (not after or spelling.is_number(before)):
+            word, self.at = before, start + len(before)  # a comment, where http://host and a//b are not
+        if not (match := _VARIABLE.fullmatch(word)):
+            return super().word(word, start)
+        found = self._variable(match, start)
+        if not isinstance(found, str):
+            return found
+        words = found.split()
+        if words and all(map(spelling.is_number, words)):
+            return [self.typed(number, start) for number in words]
+        try:
+            return argument_values(Reader(found, f"the value of {word}"))
+        except ConfigError as error:
+            raise self.error(str(error), start) from None
+
+    def decode(self, body: str, start: int, *, escapes: bool) -> str:
+        def replace(match: re.Match[str]) -> str:
+            if match[0].startswith("\\"):
+                return spelling.unescape(match[0])
+            return _as_text(self._variable(match, start + match.start()))
+
+        return (_ESCAPE_OR_VARIABLE if escapes else _VARIABLE).sub(replace, body)
+
+    def header(self) -> list[str]:
+        """Read the words between square brackets."""
+        start = self.at
+        if not (match := self.take(_HEADER)):
+            raise self.error(f"the '[' of {self.excerpt(start)} is never closed; add a ']'")
+        inner = _HeaderReader(self.text[: match.end(1)], self.origin, self._lookup)
+        inner.at = start + 1
+        return [value.toString() for value in inner.values()]
+
+    def _variable(self, match: re.Match[str], start: int) -> str | list[Value]:
+        found = self._lookup(match[1] or match[2] or match[3])
+        if found is None:
+            raise self.error(
+                f"{match[0]} is not set in the environment or above; set it, "
+                "or put the text in single quotes if the $ is part of it",
+                start,
+            )
+        if len(_as_text(found)) > MAX_VARIABLE_LENGTH:
+            raise self.error(f"{match[0]} is over {MAX_VARIABLE_LENGTH} characters long; shorten it", start)
+        return found
+
+
+class _HeaderReader(_LineReader):
+    """Names of groups and files, which are text even where they look like numbers or comments."""
+
+    def peek(self) -> str:
+        return Reader.peek(self)
+
+    def typed(self, word: str, start: int) -> Value:
+        return Value(word)
+
+
+def _as_text(found: str | list[Value]) -> str:
+    return found if isinstance(found, str) else " ".join(value.toString() for value in found)
+
+
+class IniLoader:
+    """Adds texts and files to `settings`. `variables` serve for `$NAME` where the environment lacks it."""
+
+    def __init__(self, settings: Mapping[str, Bottle], variables: Mapping[str, Bottle]) -> None:
+        self._settings = {key: list(row.tail()) for key, row in settings.items()}
+        self._outer = [{key: list(row.tail()) for key, row in variables.items()}]
+        self._group: list[Value] | None = None
+        self._kinds: set[str] = set()
+        self._open_files: list[Path] = []
+        self._files_read = 0
+
+    def settings(self) -> dict[str, Bottle]:
+        return {key: Bottle([key, *values]) for key, values in self._settings.items()}
+
+    def read_text(self, text: str, origin: str = "") -> None:
+        reader = _LineReader(text, origin, self._lookup)
+        self._group = None
+        while reader.at < len(reader.text):
+            char, start = reader.peek(), reader.at
+            if not char:
+                reader.at += 1
+            elif char == "[":
+                self._follow_header(reader.header(), partial(reader.error, at=start))
+            elif char == ")":
+                raise reader.stray()
+            elif char == "(":
+                self._store(reader.bracketed_entries(), reader, start)
+                if reader.peek() not in ("", "("):
+                    raise reader.stray()
+            else:
+                self._store([reader.entry()], reader, start)
+        self._group = None
+
+    def read_file(self, path: Path, fail: Callable[[str], ConfigError] = ConfigError) -> None:
+        """Read a file, or each .ini file of a folder. `fail` adds the place that asked for it."""
+        try:
+            if path.is_dir():
+                if not (files := sorted(file for file in path.glob("*.ini") if file.is_file())):
+                    raise fail(f"the folder {path} has no .ini file; name a file")
+                for file in files:
+                    self.read_file(file, fail)
+                return
+            text = path.read_bytes().decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            good = Reader(error.object[: error.start].decode(), str(path))
+            problem = f"byte {error.object[error.start]:#04x} is not UTF-8; save the file as UTF-8"
+            raise good.error(problem, len(good.text)) from None
+        except (OSError, ValueError) as error:
+            raise fail(f"cannot read {path}: {getattr(error, 'strerror', error)}; check the path") from None
+        if any(path.samefile(other) for other in self._open_files):
+            chain = " -> ".join(str(file) for file in [*self._open_files, path])
+            raise fail(f"{path} includes itself ({chain}); remove one of these includes")
+        self._files_read += 1
+        if len(self._open_files) >= MAX_INCLUDE_DEPTH or self._files_read > MAX_FILES:
+            raise fail(f"includes go over {MAX_INCLUDE_DEPTH} deep or past {MAX_FILES} files; use fewer")
+        self._open_files.append(path)
+        self.read_text(text, str(path))
+        self._open_files.pop()
+
+    def _store(self, entries: list[Entry], reader: Reader, start: int) -> None:
+        for key, values, head in entries:
+            if self._group is None:
+                self._settings[key] = values
+            else:
+                self._group.append(Value(reader.bottle([head, *values], start)))
+
+    def _lookup(self, name: str) -> str | list[Value] | None:
+        """YARP's order, and then the current group, where YARP does not look."""
+        if text := os.environ.get(name):
+            return text
+        for scope in (self._outer[0], self._settings, *reversed(self._outer[1:])):
+            if name in scope:
+                return list(scope[name])
+        row = Bottle(reversed(self._group or [])).findGroup(name)
+        return text if row.isNull() else list(row.tail())
+
+    def _follow_header(self, words: list[str], fail: Callable[[str], ConfigError]) -> None:
+        self._group = None
+        match words:
+            case _ if "" in words:
+                raise fail("a name in this header is empty; fill it in")
+            case []:
+                pass
+            case ["include", *names, file] if len(names) <= 2:
+                self._include(file, names, fail)
+            case ["import", _, *_]:
+                raise fail('[import] needs YARP\'s ResourceFinder; write [include "path/to/file.ini"]')
+            case [_] | [_, _]:
+                self._group = self._open_group(words, fail)
+            case _:
+                raise fail(
+                    f"[{' '.join(words)}] has too many words; "
+                    'write [name], [kind name] or ["a name with spaces"]'
+                )
+
+    def _open_group(self, names: list[str], fail: Callable[[str], ConfigError]) -> list[Value]:
+        """`[kind name]` also lists the name under the kind."""
+        name = names[-1]
+        rows = self._settings.setdefault(name, [])
+        if name not in self._kinds and not all(row.isList() for row in rows):
+            raise fail(f"{name} is already a setting, so it cannot be a group too; rename one of them")
+        if len(names) == 2:
+            self._kinds.add(names[0])
+            members = self._settings.setdefault(names[0], [])
+            if Value(name) not in members:
+                members.append(Value(name))
+        return rows
+
+    def _include(self, file: str, group: list[str], fail: Callable[[str], ConfigError]) -> None:
+        folders = [*(path.parent for path in reversed(self._open_files)), Path()]
+        candidates = [folder / file for folder in folders]
+        path = next(filter(os.path.exists, candidates), candidates[0])
+        if not group:
+            self.read_file(path, fail)
+            return
+        rows = self._open_group(group, fail)
+        lists = [bottle for row in rows if (bottle := row.asList())]
+        self._outer.append(self._settings)
+        self._settings = {bottle.get(0).toString(): list(bottle.tail()) for bottle in lists}
+        self.read_file(path, fail)
+        rows[:] = [*(row for row in rows if not row.isList()), *map(Value, self.settings().values())]
+        self._settings = self._outer.pop()
