@@ -1,0 +1,98 @@
+"""`yarpgpu inspect`: show what a program file holds, and what its kernels take."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import click
+
+from yarpgpu.program.architecture import dotted
+from yarpgpu.program.binary import Binary
+from yarpgpu.program.files import ProgramFile, paths_beside, read_program
+from yarpgpu.program.interface import Interface
+from yarpgpu.program.load import load_program
+from yarpgpu.program.model import KernelInfo, Parameter, Target, VariableInfo
+from yarpgpu.program.request import ptx_header
+from yarpgpu.program.source import parse_define_options
+
+_ANY_PTX_DEVICE = Target(("ptx",), "cpu")
+
+
+@click.command("inspect")
+@click.argument("program", metavar="PROG")
+@click.option(
+    "-D", "--define", "defines", multiple=True, metavar="NAME[=VALUE]", help="For a .cu file: a macro."
+)
+@click.option("-I", "--include", "folders", multiple=True, metavar="FOLDER", help="For a .cu file: headers.")
+def command(program: str, defines: tuple[str, ...], folders: tuple[str, ...]) -> None:
+    """Show a program's code, kernels, variables and declarations. Needs no device."""
+    file = read_program(program)
+    if file.kind in ("cubin", "fatbin"):
+        binary = Binary.read(file)
+        facts, interface = list(_binary_facts(binary)), binary.interface()
+    else:
+        loaded = load_program(
+            program, _ANY_PTX_DEVICE, defines=parse_define_options(defines), include_dirs=folders
+        )
+        facts = [("kind", "PTX" if file.kind == "ptx" else "CUDA source")]
+        facts += [("PTX", _ptx(loaded.code.data.decode(), file))]
+        interface = Interface(loaded.kernels, loaded.variables, loaded.declarations)
+    facts += [("declares", f'{key} = "{value}"') for key, value in interface.declarations.items()]
+    facts += [("variable", _variable(variable)) for variable in interface.variables]
+    for kernel in sorted(interface.kernels, key=lambda kernel: kernel.name):
+        facts += [("kernel", f"{kernel.name}({', '.join(map(_parameter, kernel.parameters))})")]
+        facts += [("", f"  {detail}") for detail in _kernel_details(kernel)]
+    for label, text in [("file", click.format_filename(file.path)), *facts]:
+        click.echo(f"{label:<14}{text}")
+
+
+def _binary_facts(binary: Binary) -> Iterator[tuple[str, str]]:
+    section, file = binary.portable, binary.file
+    yield "kind", f"portable {file.kind}, built with {section.compiler}" if section else file.kind
+    for cubin in binary.cubins:
+        toolkit = f", from CUDA {dotted(cubin.release)}" if cubin.release else ""
+        yield "machine code", f"{cubin.architecture}{toolkit}"
+    modules = [*([section.ptx] if section else []), *binary.ptx, *binary.debug_ptx]
+    for ptx in modules:
+        yield "PTX", _ptx(ptx, file)
+    if section:
+        yield "source", ", ".join(section.source.file_names()) if section.source else "left out"
+        for name, value in section.source.defines.items() if section.source else ():
+            yield "define", f"{name}={value}"
+        yield "fmad", "on" if section.fmad else "off"
+    if not modules:
+        beside = " or ".join(map(click.format_filename, paths_beside(file.path)))
+        yield "PTX", f"none: other devices {f'need {beside}' if beside else 'cannot run it'}"
+
+
+def _ptx(ptx: str, file: ProgramFile) -> str:
+    version, architecture = ptx_header(ptx, file.name)
+    return f"{architecture}, version {dotted(version)}"
+
+
+def _parameter(parameter: Parameter) -> str:
+    spelling = parameter.type.spelling if parameter.type else f"<{parameter.size} bytes>"
+    return f"{spelling} {parameter.name or ''}".rstrip()
+
+
+def _variable(variable: VariableInfo) -> str:
+    type_ = variable.type
+    if type_ is None or not type_.size:
+        return f"{variable.name}, {variable.size} bytes"
+    count = variable.size // type_.size
+    return f"{type_.spelling} {variable.name}{f'[{count}]' if count != 1 else ''}"
+
+
+def _kernel_details(kernel: KernelInfo) -> Iterator[str]:
+    if kernel.symbol != kernel.name:
+        yield f"symbol {kernel.symbol}"
+    if kernel.required_block:
+        yield f"needs a block of {kernel.required_block}"
+    if kernel.max_block_threads:
+        yield f"at most {kernel.max_block_threads} threads a block"
+    if kernel.static_shared_bytes:
+        yield f"{kernel.static_shared_bytes} bytes of static shared memory"
+    if kernel.indexing:
+        yield f"reads {', '.join(sorted(kernel.indexing.registers)) or 'no thread or block index'}"
+        if kernel.indexing.unscaled_block_index:
+            yield "adds blockIdx.x to threadIdx.x without `* blockDim.x`"

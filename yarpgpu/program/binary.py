@@ -1,0 +1,139 @@
+"""Picks what a device runs of a cubin or a fatbin: its machine code, or the first fallback that suits."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from yarpgpu.errors import ProgramError
+from yarpgpu.program import fatbin, portable
+from yarpgpu.program.architecture import gpu_of
+from yarpgpu.program.cubin import Cubin
+from yarpgpu.program.files import ProgramFile, paths_beside
+from yarpgpu.program.interface import Interface
+from yarpgpu.program.model import Code, Executable
+from yarpgpu.program.portable import Portable
+from yarpgpu.program.request import Request, Unusable, ptx_header
+from yarpgpu.program.source import Source, decode
+
+
+@dataclass(frozen=True)
+class Binary:
+    """The contents of a cubin or a fatbin."""
+
+    file: ProgramFile
+    cubins: list[Cubin]
+    """Newest architecture first, as in the other lists."""
+    ptx: list[str]
+    debug_ptx: list[str]
+    portable: Portable | None
+
+    @classmethod
+    def read(cls, file: ProgramFile) -> Binary:
+        images, texts = fatbin.unpack(file.data, file.name) if file.kind == "fatbin" else ([file.data], [])
+        if not images and not texts:
+            raise ProgramError(f"{file.name} holds neither machine code nor PTX. Build it without -dlto.")
+        cubins = sorted(
+            (Cubin(data, file.name) for data in images), key=lambda c: c.architecture, reverse=True
+        )
+        modules = [decode(text).rstrip("\0") for text in texts]
+        modules.sort(key=lambda ptx: ptx_header(ptx, f"{file.name} (PTX)")[1], reverse=True)
+        debug_ptx = [text for cubin in cubins if (text := cubin.debug_ptx())]
+        sections = [section for cubin in cubins if (section := portable.extract(cubin))]
+        return cls(file, cubins, modules, debug_ptx, next(iter(sections), None))
+
+    def interface(self) -> Interface:
+        """What the file itself says of its kernels, whatever device is to run them."""
+        if self.portable:
+            return self.portable.interface
+        from yarpgpu.program.describe import describe
+
+        for ptx in (*self.ptx, *self.debug_ptx):
+            return describe(ptx, f"{self.file.name} (PTX)")
+        return self.cubins[0].interface()
+
+
+def resolve(binary: Binary, request: Request) -> Executable:
+    fitting = next((cubin for cubin in binary.cubins if not cubin.misfit(request.target)), None)
+    problems = [] if fitting else [str(cubin.misfit(request.target)) for cubin in binary.cubins]
+    if binary.portable:
+        attempts = _portable_attempts(binary.portable, fitting, request)
+    else:
+        attempts = _plain_attempts(binary, fitting, request)
+    for attempt in attempts:
+        try:
+            return attempt()
+        except Unusable as problem:
+            problems.append(str(problem))
+    raise _cannot_run(binary, request, problems)
+
+
+_Attempts = list[Callable[[], Executable]]
+
+
+def _portable_attempts(section: Portable, fitting: Cubin | None, request: Request) -> _Attempts:
+    source = section.source
+    if source and (changed := source.with_options(request.defines, request.fmad)) != source:
+        return [lambda: _from_source(changed, request)]
+    if source is None:
+        request.refuse_options(section.fmad)
+    if fitting:
+        return [lambda: _machine_code(fitting, section.interface, request)]
+    attempts: _Attempts = [lambda: request.from_ptx("embedded PTX", section.ptx, section.interface)]
+    if source and gpu_of(request.target):
+        # The PTX took the oldest GPU's side of each #if, which may be slow or empty.
+        attempts.insert(0 if source.mentions("__CUDA_ARCH") else 1, lambda: _from_source(source, request))
+    return attempts
+
+
+def _plain_attempts(binary: Binary, fitting: Cubin | None, request: Request) -> _Attempts:
+    from yarpgpu.program import sibling
+    from yarpgpu.program.describe import describe
+
+    def from_own_ptx(origin: str, ptx: str) -> Executable:
+        interface = describe(ptx, f"{request.name} (PTX)")
+        if fitting:
+            return _machine_code(fitting, fitting.interface().informed_by(interface), request)
+        return request.from_ptx(origin, ptx, interface)
+
+    # The oldest PTX asks least of a device that is no GPU.
+    order = 1 if gpu_of(request.target) else -1
+    attempts: _Attempts = [partial(from_own_ptx, "fatbin PTX", ptx) for ptx in binary.ptx[::order]]
+    attempts += [partial(from_own_ptx, "debug PTX", ptx) for ptx in binary.debug_ptx[::order]]
+    beside = paths_beside(binary.file.path) if binary.cubins else []
+    if request.defines:
+        beside = [path for path in beside if path.suffix == ".cu"]
+    if attempts or not beside:
+        request.refuse_options()
+    if fitting and not attempts:
+        return [lambda: _machine_code(fitting, sibling.inform(fitting, beside, request), request)]
+    return attempts + [partial(sibling.stand_in, binary.cubins[0], path, request) for path in beside]
+
+
+def _machine_code(cubin: Cubin, interface: Interface, request: Request) -> Executable:
+    return request.executable("machine code", Code("cubin", cubin.data, request.name), interface)
+
+
+def _from_source(source: Source, request: Request) -> Executable:
+    from yarpgpu.program.compile import compile_for
+
+    try:
+        compiled = compile_for(source, f"the source in {request.name}", request.target)
+    except ProgramError as error:
+        raise Unusable(str(error).rstrip(".")) from None
+    return request.from_compiled("embedded source", compiled)
+
+
+def _cannot_run(binary: Binary, request: Request, problems: list[str]) -> ProgramError:
+    source = binary.file.path.with_suffix(".cu")
+    if not (binary.ptx or binary.debug_ptx or binary.portable or paths_beside(binary.file.path)):
+        problems.append(f"it holds no PTX, and there is no {source.stem}.ptx or {source.name} beside it")
+    gpu = gpu_of(request.target)
+    argument = f"./{source}" if str(source).startswith("-") else str(source)
+    command = f"yarpgpu build {shlex.quote(argument)}" + (f" --arch {gpu}" if gpu else "")
+    return ProgramError(
+        f"{request.name} cannot run on {request.target.architecture}: {'; '.join(dict.fromkeys(problems))}. "
+        f"Rebuild it with `{command}`."
+    )

@@ -1,0 +1,169 @@
+"""Compiles CUDA source with whichever compiler can, through the cache."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import json
+import logging
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from yarpgpu import cache
+from yarpgpu.errors import ProgramError
+from yarpgpu.program import compilers
+from yarpgpu.program.architecture import Architecture, dotted, gpu_of
+from yarpgpu.program.compilers import CompileError, Compiler, Job, Output
+from yarpgpu.program.cubin import Cubin
+from yarpgpu.program.describe import describe
+from yarpgpu.program.interface import Interface
+from yarpgpu.program.model import Target
+from yarpgpu.program.source import Source
+
+_log = logging.getLogger(__name__)
+
+# Raise this when the same source and compiler would give another entry.
+_CACHE_FORMAT = "compiled 1"
+# The CPU gets the same PTX from every toolkit: CUDA 13 starts here.
+_LOWEST_FOR_CPU = 75
+# The architectures that added something which source can ask for.
+_MILESTONES = (53, 60, 61, 70, 75, 80, 89, 90)
+_INSTALL = "`pip install 'yarpgpu[cu13]'` (or [cu12], for a CUDA 12 driver), or put nvcc on PATH"
+
+
+@dataclass(frozen=True)
+class Compiled:
+    ptx: str
+    cubin: bytes | None
+    """None where the device is to run the PTX."""
+    interface: Interface
+    compiler: str
+
+
+def compile_for(source: Source, name: str, target: Target) -> Compiled:
+    """Compile for one device: to machine code for a GPU, and to PTX with line numbers for any other."""
+    gpu = gpu_of(target)
+    candidates = compilers.available()
+    if gpu is None:
+        return _compile(source, name, candidates, machine=None, lowest=_LOWEST_FOR_CPU)
+    driver = target.cuda_version
+    usable = (compiler for compiler in candidates if driver is None or compiler.release[0] <= driver[0])
+    return _compile(source, name, usable, machine=gpu, lowest=None)
+
+
+def compile_portable(source: Source, name: str, machine: Architecture) -> Compiled:
+    """Compile to machine code for one GPU, and to PTX with line numbers for as many as can be."""
+    return _compile(source, name, compilers.available(), machine, lowest=0)
+
+
+def _compile(
+    source: Source,
+    name: str,
+    candidates: Iterable[Compiler],
+    machine: Architecture | None,
+    lowest: int | None,
+) -> Compiled:
+    # All entries are looked for first, or a file with host code would fail in NVRTC at each load.
+    keys = {}
+    for compiler in candidates:
+        key = cache.key(
+            _CACHE_FORMAT, compiler.identity, repr((machine, lowest)), json.dumps(source.to_json())
+        )
+        if not source.trees and (entry := cache.read(key)):
+            return _from_entry(entry)
+        keys[compiler] = key
+    if not keys:
+        raise ProgramError(
+            f"{name} needs a CUDA compiler that suits the device, and there is none. Run {_INSTALL}."
+        )
+    logs = {}
+    for compiler, key in keys.items():
+        try:
+            compiled = _compile_with(compiler, source, name, machine, lowest)
+        except CompileError as error:
+            logs[compiler.name] = str(error)
+            continue
+        if not source.trees:
+            cache.write(key, _to_entry(compiled))
+        return compiled
+    raise _failure(name, logs)
+
+
+def _compile_with(
+    compiler: Compiler, source: Source, name: str, machine: Architecture | None, lowest: int | None
+) -> Compiled:
+    known, label = compiler.architectures(), f"{compiler.name} {dotted(compiler.release)}"
+    cubin = None
+    if machine and machine.number in known:
+        architecture = machine
+        ptx, cubin = compiler.compile(source, Job(machine))
+    elif machine and (lowest is not None or machine.number < known[0]):
+        raise CompileError(f"{label} does not know {machine}, only {', '.join(f'sm_{n}' for n in known)}.")
+    elif machine:
+        # The GPU is newer than the compiler, so its driver finishes the job.
+        architecture = Architecture(max(number for number in known if number < machine.number))
+        ptx = compiler.compile(source, Job(architecture)).ptx
+    if lowest is not None:
+        first = min(number for number in known if number >= min(lowest, known[-1]))
+        ladder = [Architecture(n) for n in known if n == first or (n > first and n in _MILESTONES)]
+        if machine:
+            ladder = [*(step for step in ladder if step < machine), machine]
+        architecture, (ptx, _) = _climb(compiler, source, ladder)
+    interface = describe(ptx, f"{name} (PTX)")
+    if cubin and Cubin(cubin, name).interface().layouts() != interface.layouts():
+        raise ProgramError(
+            f"{name} has other kernels or parameters for {machine} than for {architecture}. "
+            "Keep tests of __CUDA_ARCH__ inside function bodies."
+        )
+    return Compiled(ptx, cubin, _with_types(interface, compiler, source, architecture), label)
+
+
+def _climb(compiler: Compiler, source: Source, ladder: list[Architecture]) -> tuple[Architecture, Output]:
+    """Compile for the lowest architecture that has all that the source uses."""
+    try:
+        return ladder[0], compiler.compile(source, Job(ladder[0], "lines"))
+    except CompileError:
+        if len(ladder) == 1:
+            raise
+    # Most failures are plain mistakes, which the top of the ladder shows at once.
+    highest = compiler.compile(source, Job(ladder[-1], "lines"))
+    for step in ladder[1:-1]:
+        with contextlib.suppress(CompileError):
+            return step, compiler.compile(source, Job(step, "lines"))
+    return ladder[-1], highest
+
+
+def _with_types(interface: Interface, compiler: Compiler, source: Source, at: Architecture) -> Interface:
+    from yarpgpu.program.dwarf import typed_interface
+
+    try:
+        debug = compiler.compile(source, Job(at, "debug"))
+    except CompileError as error:
+        # Such as assembly that needs an operand folded to a constant. Mangled names still give types.
+        _log.info("%s has no debug build to take types from: %s", source.file_name, error)
+        return interface
+    return interface.informed_by(typed_interface(Cubin(debug.cubin, source.file_name)))
+
+
+def _failure(name: str, logs: dict[str, str]) -> ProgramError:
+    if re.search(r"\d\)?: (?:catastrophic |fatal )?error", logs.get("nvcc", "")):
+        # nvcc got as far as the source, and NVRTC's log would only add complaints about host code.
+        logs = {"nvcc": logs["nvcc"]}
+    message = "\n".join(f"{name} does not compile with {compiler}:\n{log}" for compiler, log in logs.items())
+    if "nvcc" not in logs and re.search("host function|host variable|open source file", message):
+        message += (
+            "\nNVRTC compiles only device code, and has few standard headers. For a file that needs more, "
+            "put nvcc on PATH. For a header of your own, give its folder in include_dirs, or with -I."
+        )
+    return ProgramError(message)
+
+
+def _to_entry(compiled: Compiled) -> bytes:
+    cubin = base64.b64encode(compiled.cubin or b"").decode()
+    return json.dumps([compiled.ptx, cubin, compiled.interface.to_json(), compiled.compiler]).encode()
+
+
+def _from_entry(entry: bytes) -> Compiled:
+    ptx, cubin, interface, compiler = json.loads(entry)
+    return Compiled(ptx, base64.b64decode(cubin) or None, Interface.from_json(interface), compiler)

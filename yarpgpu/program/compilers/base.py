@@ -1,0 +1,60 @@
+"""What NVRTC and nvcc have in common."""
+
+from __future__ import annotations
+
+import re
+import tempfile
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from yarpgpu.errors import ProgramError
+from yarpgpu.program.architecture import Architecture, Release
+from yarpgpu.program.source import Source
+
+_DETAIL_OPTIONS = {"none": [], "lines": ["--generate-line-info"], "debug": ["--device-debug"]}
+
+
+class CompileError(ProgramError):
+    """The compiler refused the code. The message is its log."""
+
+
+class Job(NamedTuple):
+    architecture: Architecture
+    detail: Literal["none", "lines", "debug"] = "none"
+
+
+class Output(NamedTuple):
+    ptx: str
+    cubin: bytes
+
+
+class Compiler(ABC):
+    name: str
+    release: Release
+    identity: str
+    """Changes whenever the same source might compile to other code."""
+
+    @abstractmethod
+    def architectures(self) -> list[int]:
+        """The GPUs that it compiles for, in rising order."""
+
+    def compile(self, source: Source, job: Job) -> Output:
+        options = [f"--gpu-architecture={job.architecture}", *_DETAIL_OPTIONS[job.detail]]
+        options += [] if source.fmad else ["--fmad=false"]
+        try:
+            with tempfile.TemporaryDirectory(prefix="yarpgpu-") as temporary:
+                folder = Path(temporary)
+                ptx, cubin = self._compile(folder, source.stage(folder), options)
+        except OSError as error:
+            raise ProgramError(f"cannot run {self.name} on {source.file_name}: {error}") from None
+        return Output(_with_short_file_names(ptx), cubin)
+
+    @abstractmethod
+    def _compile(self, folder: Path, include_folders: list[str], options: list[str]) -> Output:
+        """Compile what `Source.stage` wrote into `folder`."""
+
+
+def _with_short_file_names(ptx: str) -> str:
+    """Compilers make the names in `.file` absolute, and may add a time. A build must hold neither."""
+    return re.sub(r'(?m)^([ \t]*\.file\s+\d+\s+")(?:.*/)?(.*").*$', r"\1\2", ptx)

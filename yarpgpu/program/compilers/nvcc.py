@@ -1,0 +1,83 @@
+"""nvcc, for files with host code and for machines without NVRTC.
+
+nvcc pastes its arguments into shell commands, so it runs inside the staging folder, on fixed names only.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from yarpgpu.program import cxx
+from yarpgpu.program.architecture import Architecture
+from yarpgpu.program.compilers.base import CompileError, Compiler, Output
+from yarpgpu.program.source import MAIN_FILE, SOURCE_FOLDER
+
+# The environment variables by which nvcc and its host compiler take options.
+_SETTINGS = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "CPATH", "CPLUS_INCLUDE_PATH")
+
+
+def find_nvcc() -> Nvcc | None:
+    """Look on PATH, under $CUDA_HOME or $CUDA_PATH, and in NVIDIA's wheel."""
+    homes = [Path(os.environ[name]) for name in ("CUDA_HOME", "CUDA_PATH") if os.environ.get(name)]
+    homes += [home for folder in sys.path if folder for home in Path(folder).glob("nvidia/cu[0-9]*")]
+    search = [os.environ.get("PATH", os.defpath), *(str(home / "bin") for home in homes)]
+    path = shutil.which("nvcc", path=os.pathsep.join(search))
+    try:
+        return Nvcc(Path(path).absolute()) if path else None
+    except (OSError, CompileError):
+        return None
+
+
+class Nvcc(Compiler):
+    name = "nvcc"
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        version = self._run(["--version"])
+        release = re.search(r"release (\d+)\.(\d+)", version)
+        if not release:
+            raise CompileError(version)
+        self.release = int(release[1]), int(release[2])
+        self.identity = repr((path, version, [os.environ.get(name) for name in _SETTINGS]))
+
+    def architectures(self) -> list[int]:
+        return sorted(map(int, re.findall(r"sm_(\d+)\b", self._run(["--list-gpu-code"]))))
+
+    def assemble(self, ptx: str, architecture: Architecture, fmad: bool = True) -> bytes:
+        """Turn PTX into a cubin."""
+        options = [f"--gpu-architecture={architecture}", f"--fmad={str(fmad).lower()}"]
+        with tempfile.TemporaryDirectory(prefix="yarpgpu-") as folder:
+            return self._assemble(ptx, Path(folder), options)
+
+    def _compile(self, folder: Path, include_folders: list[str], options: list[str]) -> Output:
+        # With -I, a header of the user's such as features.h would hide the C library's.
+        search = [f"--compiler-options=-iquote{SOURCE_FOLDER}", *(f"-I{name}" for name in include_folders)]
+        self._run(["--ptx", *options, *search, MAIN_FILE, "-o", "main.ptx"], folder)
+        ptx = cxx.plain_symbols((folder / "main.ptx").read_text("ascii", "replace"))
+        return Output(ptx, self._assemble(ptx, folder, options))
+
+    def _assemble(self, ptx: str, folder: Path, options: list[str]) -> bytes:
+        (folder / "main.ptx").write_text(ptx, "ascii", "replace")
+        self._run(["--cubin", *options, "main.ptx", "-o", "main.cubin"], folder)
+        return (folder / "main.cubin").read_bytes()
+
+    def _run(self, arguments: list[str], folder: Path | None = None) -> str:
+        done = subprocess.run(
+            [self._path, *arguments],
+            cwd=folder,
+            env={**os.environ, "TMPDIR": "."} if folder else None,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+        )
+        if done.returncode:
+            raise CompileError(done.stdout.strip() or f"{self._path} ended with status {done.returncode}")
+        return done.stdout

@@ -1,0 +1,142 @@
+"""What any cubin says of itself: its GPU, its toolkit, its kernels' parameter sizes and its variables.
+
+NVIDIA documents none of this. The flags are as in LLVM's ELF.h; the rest was read off the output of
+CUDA 12.6 and 13.0, and the tests hold it to what the same toolkits say in PTX.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+import struct
+from collections.abc import Iterator
+
+from yarpgpu.program import cxx
+from yarpgpu.program.architecture import Architecture, Release, cubin_misfit
+from yarpgpu.program.elf import Elf, Symbol, damaged
+from yarpgpu.program.interface import Interface, declared_key, is_users_variable
+from yarpgpu.program.model import KernelInfo, Parameter, Target, VariableInfo
+
+_ET_REL = 1
+_STT_OBJECT, _STT_FUNC, _STO_CUDA_ENTRY = 1, 2, 0x10
+_FIRST_NEW_ABI = 8
+_OLD_ABI_ARCHITECTURE_SPECIFIC = 0x800
+_NEW_ABI_ARCHITECTURE_SPECIFIC = 0x8
+# Attributes of .nv.compat, then of .nv.info.KERNEL.
+_ARCHITECTURE_SPECIFIC = 0x09
+_MAX_THREADS, _REQUIRED_THREADS, _PARAMETER, _LARGE_PARAMETER = 0x05, 0x10, 0x17, 0x45
+_SIZED_FORMAT = 4
+# From sm_90 on, a kernel's shared section starts with this much for the system.
+_RESERVED_SHARED_BYTES = 1024
+
+
+class Cubin:
+    """A cubin that is whole enough to give to the CUDA driver."""
+
+    def __init__(self, data: bytes, name: str) -> None:
+        self.elf = Elf(data, name)
+        self.name = name
+        self.data = data[: self.elf.end]
+        header = self.elf.header
+        self.release: Release | None = None
+        self.toolkit = ""
+        """The full version, "13.0.88", where the file gives it."""
+        self.options: list[str] = []
+        """What ptxas was told, where the file says."""
+        if header.ident[8] < _FIRST_NEW_ABI:
+            number, self.ptx_number = header.flags & 0xFF, header.flags >> 16 & 0xFF
+            is_specific = bool(header.flags & _OLD_ABI_ARCHITECTURE_SPECIFIC)
+            self.release = divmod(header.version, 10)
+        else:
+            number = header.flags >> 8 & 0xFF
+            self.ptx_number = int.from_bytes(self.elf.content(".note.nv.cuinfo")[26:28], "little") or number
+            is_specific = bool(header.flags & _NEW_ABI_ARCHITECTURE_SPECIFIC) or any(
+                any(value) for key, value in self._attributes(".nv.compat") if key == _ARCHITECTURE_SPECIFIC
+            )
+        note = self.elf.content(".note.nv.tkinfo").decode("ascii", "replace")
+        if found := re.search(r", V((\d{1,3})\.(\d{1,3})\.\d+)\0[^\0]*\0([^\0]*)", note):
+            self.toolkit, self.options = found[1], found[4].split()
+            self.release = int(found[2]), int(found[3])
+        self.architecture = Architecture(number, "a" if is_specific else "")
+
+    def misfit(self, target: Target) -> str | None:
+        """Why the target cannot run this machine code, or None where it can."""
+        if self.elf.header.type == _ET_REL:
+            return f"its machine code for {self.architecture} is not linked (-rdc)"
+        return cubin_misfit(self.architecture, self.release, target)
+
+    def debug_ptx(self) -> str | None:
+        """The PTX that -lineinfo and -G leave behind."""
+        return self.elf.content(".nv_debug_ptx_txt").replace(b"\0", b"\n").decode("ascii", "replace") or None
+
+    def interface(self) -> Interface:
+        """Kernels and variables, with the types that mangled names give away."""
+        kernels, variables, declarations = [], [], {}
+        for symbol in self.elf.symbols():
+            if symbol.type == _STT_FUNC and symbol.other & _STO_CUDA_ENTRY:
+                kernels.append(self._kernel(symbol.name))
+            elif _is_variable(symbol) and (key := declared_key(symbol.name)):
+                declarations[key] = _value(symbol).partition(b"\0")[0].decode("utf-8", "replace")
+            elif _is_variable(symbol) and is_users_variable(symbol.name):
+                variables.append(VariableInfo(symbol.name, cxx.name_of(symbol.name), symbol.size))
+        return Interface(tuple(kernels), tuple(variables), declarations)
+
+    def behaviour(self) -> dict[str, bytes]:
+        """The instructions and initial values, by names that do not depend on where the file was built."""
+        parts = {
+            section.name: section.data
+            for section in self.elf.sections.values()
+            if section.name.startswith((".text.", ".nv.constant2"))
+        }
+        parts |= {symbol.name: _value(symbol) for symbol in self.elf.symbols() if _is_variable(symbol)}
+        # Strings for printf and assert are left out, since they hold the path of the source.
+        return {
+            cxx.plain_symbols(name): data
+            for name, data in parts.items()
+            if not name.startswith(("$str", "__unnamed"))
+        }
+
+    def _kernel(self, symbol: str) -> KernelInfo:
+        parameters, blocks = {}, {}
+        for key, value in self._attributes(f".nv.info.{symbol}"):
+            if key in (_PARAMETER, _LARGE_PARAMETER, _MAX_THREADS, _REQUIRED_THREADS) and len(value) != 12:
+                raise damaged(self.name, f"an attribute of {symbol} has {len(value)} bytes, not 12")
+            if key in (_PARAMETER, _LARGE_PARAMETER):
+                _, ordinal, offset, bits = struct.unpack("<IHHI", value)
+                parameters[ordinal] = Parameter(offset, bits >> 18 if key == _PARAMETER else bits & 0xFFFF)
+            elif key in (_MAX_THREADS, _REQUIRED_THREADS):
+                blocks[key] = struct.unpack("<III", value)
+        if sorted(parameters) != list(range(len(parameters))):
+            raise damaged(self.name, f"a parameter of {symbol} is missing")
+        section = self.elf.sections.get(f".nv.shared.{symbol}")
+        reserved = _RESERVED_SHARED_BYTES if self.architecture.number >= 90 else 0
+        return KernelInfo(
+            symbol,
+            cxx.name_of(symbol),
+            cxx.with_mangled_types(symbol, [parameters[ordinal] for ordinal in sorted(parameters)]),
+            required_block=blocks.get(_REQUIRED_THREADS),
+            max_block_threads=math.prod(blocks[_MAX_THREADS]) if _MAX_THREADS in blocks else None,
+            static_shared_bytes=max(0, section.size - reserved) if section else 0,
+        )
+
+    def _attributes(self, section: str) -> Iterator[tuple[int, bytes]]:
+        """Records of a format byte, a key, and two bytes that are the value or else its length."""
+        data, start = self.elf.content(section), 0
+        while start < len(data):
+            value, end = data[start + 2 : start + 4], start + 4
+            if data[start] == _SIZED_FORMAT:
+                end += int.from_bytes(value, "little")
+                value = data[start + 4 : end]
+            if end > len(data):
+                raise damaged(self.name, f"{section} ends in the middle of a record")
+            yield data[start + 1], value
+            start = end
+
+
+def _is_variable(symbol: Symbol) -> bool:
+    in_memory = symbol.section.name.startswith((".nv.global", ".nv.constant3"))
+    return symbol.type == _STT_OBJECT and in_memory
+
+
+def _value(symbol: Symbol) -> bytes:
+    return symbol.section.data[symbol.offset : symbol.offset + symbol.size]

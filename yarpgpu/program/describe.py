@@ -1,0 +1,111 @@
+"""Reads a program's interface from its PTX."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from yarpgpu.errors import ProgramError
+from yarpgpu.program import cxx
+from yarpgpu.program.architecture import Architecture
+from yarpgpu.program.indexing import find_indexing
+from yarpgpu.program.interface import Interface, declared_key, is_users_variable
+from yarpgpu.program.model import Dim3, KernelInfo, Parameter, VariableInfo
+from yarpgpu.program.ptx import parse
+from yarpgpu.program.ptx.syntax import (
+    Address,
+    ByteOf,
+    Function,
+    Group,
+    Integer,
+    Module,
+    Operand,
+    Symbol,
+    Variable,
+    lay_out,
+)
+
+
+@dataclass(frozen=True)
+class _Reach:
+    """What a kernel can get at, directly or through calls and tables of pointers."""
+
+    functions: list[Function]
+    names: set[str]
+
+
+def describe(ptx: str, name: str) -> Interface:
+    """Parse PTX, or raise a ProgramError that gives `name` and a line."""
+    module = parse(ptx, name)
+    if not module.target:
+        raise ProgramError(f"{name} has no .target directive. It is cut off, or is not PTX.")
+    Architecture.parse(module.target)
+    variables, declarations = [], {}
+    for variable in module.variables.values():
+        if variable.space not in ("global", "const") or variable.is_extern:
+            continue
+        if key := declared_key(variable.name):
+            declarations[key] = _text(variable)
+        elif is_users_variable(variable.name):
+            variables.append(VariableInfo(variable.name, cxx.name_of(variable.name), variable.size))
+    kernels = tuple(_kernel(module, kernel) for kernel in module.kernels)
+    return Interface(kernels, tuple(variables), declarations)
+
+
+def _kernel(module: Module, kernel: Function) -> KernelInfo:
+    reach = _reach(module, kernel)
+    places = zip(lay_out(kernel.parameters), kernel.parameters, strict=True)
+    variables = [variable for variable in module.variables.values() if variable.name in reach.names]
+    variables += [variable for function in reach.functions for variable in function.variables.values()]
+    shared = tuple(v for v in variables if v.space == "shared" and not v.is_extern)
+    most = _block(kernel, "maxntid")
+    return KernelInfo(
+        kernel.name,
+        cxx.name_of(kernel.name),
+        cxx.with_mangled_types(kernel.name, [Parameter(offset, p.size) for offset, p in places]),
+        required_block=_block(kernel, "reqntid"),
+        max_block_threads=math.prod(most) if most else None,
+        static_shared_bytes=lay_out(shared)[-1] + shared[-1].size if shared else 0,
+        indexing=find_indexing(kernel, reach.functions, reach.names),
+    )
+
+
+def _block(kernel: Function, directive: str) -> Dim3 | None:
+    if not kernel.directives.get(directive):
+        return None
+    x, y, z, *_ = *kernel.directives[directive], 1, 1
+    return x, y, z
+
+
+def _reach(module: Module, kernel: Function) -> _Reach:
+    reach, waiting = _Reach([], {kernel.name}), [kernel.name]
+    while waiting:
+        name = waiting.pop()
+        operands: Iterable[Operand] = ()
+        if name in module.functions:
+            reach.functions.append(module.functions[name])
+            operands = (operand for step in module.functions[name].instructions for operand in step.operands)
+        elif name in module.variables:
+            operands = module.variables[name].initialiser
+        found = set(_names(operands)) - reach.names
+        reach.names.update(found)
+        waiting += sorted(found)
+    return reach
+
+
+def _names(operands: Iterable[Operand]) -> Iterator[str]:
+    for operand in operands:
+        if isinstance(operand, Symbol):
+            yield operand.name
+        elif isinstance(operand, ByteOf):
+            yield operand.symbol.name
+        elif isinstance(operand, Address):
+            yield from _names([operand.base])
+        elif isinstance(operand, Group):
+            yield from _names(operand.items)
+
+
+def _text(variable: Variable) -> str:
+    values = bytes(value.value & 0xFF for value in variable.initialiser if isinstance(value, Integer))
+    return values.partition(b"\0")[0].decode("utf-8", "replace")

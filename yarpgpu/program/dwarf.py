@@ -1,0 +1,102 @@
+"""Reads parameter names and types from a debug build, so that nothing here has to parse C++.
+
+Unlike a probe on `decltype(kernel)`, this reaches overloads, templates and anonymous namespaces, gives names
+and typedefs, and is the same for NVRTC and nvcc.
+"""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from elftools.elf.elffile import ELFFile
+
+from yarpgpu.program import cxx
+from yarpgpu.program.cubin import Cubin
+from yarpgpu.program.interface import Interface
+from yarpgpu.program.model import CType, KernelInfo
+
+
+def typed_interface(cubin: Cubin) -> Interface:
+    """The interface of a cubin that was compiled with -G."""
+    interface = cubin.interface()
+    if ".debug_info" not in cubin.elf.sections:
+        return interface
+    # Only addresses are relocated, and pyelftools does not know CUDA's relocations.
+    dwarf = ELFFile(io.BytesIO(cubin.data)).get_dwarf_info(relocate_dwarf_sections=False)
+    entries = {}
+    for unit in dwarf.iter_CUs():
+        for entry in _definitions(unit.get_top_DIE()):
+            symbol = _text(entry, "MIPS_linkage_name") or _text(entry, "linkage_name") or _text(entry, "name")
+            entries[symbol] = entry
+    kernels = (_kernel(k, entries[k.symbol]) if k.symbol in entries else k for k in interface.kernels)
+    variables = (
+        replace(v, type=_type_of(entries[v.symbol])) if v.symbol in entries else v
+        for v in interface.variables
+    )
+    return replace(interface, kernels=tuple(kernels), variables=tuple(variables))
+
+
+def _definitions(scope: Any) -> Iterator[Any]:
+    for entry in scope.iter_children():
+        if entry.tag == "DW_TAG_namespace":
+            yield from _definitions(entry)
+        elif entry.tag in ("DW_TAG_subprogram", "DW_TAG_variable"):
+            yield entry
+
+
+def _kernel(kernel: KernelInfo, entry: Any) -> KernelInfo:
+    formals = [child for child in entry.iter_children() if child.tag == "DW_TAG_formal_parameter"]
+    if len(formals) != len(kernel.parameters):
+        return kernel
+    parameters = []
+    for parameter, formal in zip(kernel.parameters, formals, strict=True):
+        type_ = _type_of(formal)
+        if type_.kind == "record":
+            type_ = replace(type_, size=parameter.size)
+        known = type_ if type_.size == parameter.size else None
+        parameters.append(replace(parameter, name=_text(formal, "name"), type=known))
+    return replace(kernel, parameters=tuple(parameters))
+
+
+def _type_of(owner: Any) -> CType:
+    """The type that an entry refers to. An array stands for its elements."""
+    if "DW_AT_type" not in owner.attributes:
+        return cxx.VOID
+    entry = owner.get_DIE_from_attribute("DW_AT_type")
+    tag, name = entry.tag.removeprefix("DW_TAG_"), cxx.name_of(_text(entry, "name") or "")
+    # A struct that no code looks into has size 0.
+    size = _value(entry, "byte_size") or None
+    if tag in ("pointer_type", "reference_type", "rvalue_reference_type"):
+        return cxx.pointer_to(_type_of(entry))
+    if tag == "const_type":
+        return cxx.constant(_type_of(entry))
+    if tag == "typedef":
+        return replace(_type_of(entry), spelling=name)
+    if tag in ("volatile_type", "restrict_type", "array_type"):
+        return _type_of(entry)
+    if tag == "enumeration_type" and size:
+        return CType(name or "enum", "scalar", size, _enum_dtype(entry, size))
+    if tag == "subroutine_type":
+        return CType("function", "void")
+    known = cxx.built_in(name)
+    return known if known and size in (None, known.size) else CType(name or "struct", "record", size)
+
+
+def _enum_dtype(entry: Any, size: int) -> str:
+    """The underlying type is not recorded: it is `int` where that can be, else told by the values' signs."""
+    values = [_value(child, "const_value") or 0 for child in entry.iter_children()] or [0]
+    is_signed = min(values) < 0 or (size == 4 and max(values) < 2**31)
+    return f"{'int' if is_signed else 'uint'}{8 * size}"
+
+
+def _value(entry: Any, attribute: str) -> Any:
+    found = entry.attributes.get(f"DW_AT_{attribute}")
+    return found and found.value
+
+
+def _text(entry: Any, attribute: str) -> str | None:
+    value = _value(entry, attribute)
+    return value.decode("utf-8", "replace") if value else None

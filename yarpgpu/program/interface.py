@@ -1,0 +1,91 @@
+"""All that is known of a program apart from its code, and how that is stored."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from yarpgpu.program import cxx
+from yarpgpu.program.model import CType, Indexing, KernelInfo, Parameter, VariableInfo
+
+
+@dataclass(frozen=True)
+class Interface:
+    kernels: tuple[KernelInfo, ...]
+    variables: tuple[VariableInfo, ...]
+    declarations: Mapping[str, str]
+
+    def layouts(self) -> dict[str, list[tuple[int, int]]]:
+        """Each kernel's parameter offsets and sizes."""
+        return {
+            cxx.plain_symbols(kernel.symbol): [(p.offset, p.size) for p in kernel.parameters]
+            for kernel in self.kernels
+        }
+
+    def informed_by(self, other: Interface) -> Interface:
+        """Add what another build of the same program knows: types, parameter names and indexing."""
+        kernels = {cxx.plain_symbols(kernel.symbol): kernel for kernel in other.kernels}
+        types = {(cxx.plain_symbols(v.symbol), v.size): v.type for v in other.variables}
+
+        def informed(kernel: KernelInfo) -> KernelInfo:
+            twin = kernels.get(cxx.plain_symbols(kernel.symbol))
+            if twin is None or [p.size for p in twin.parameters] != [p.size for p in kernel.parameters]:
+                return kernel
+            parameters = tuple(
+                replace(ours, name=theirs.name or ours.name, type=theirs.type or ours.type)
+                for ours, theirs in zip(kernel.parameters, twin.parameters, strict=True)
+            )
+            return replace(kernel, parameters=parameters, indexing=kernel.indexing or twin.indexing)
+
+        variables = (
+            replace(v, type=types.get((cxx.plain_symbols(v.symbol), v.size)) or v.type)
+            for v in self.variables
+        )
+        return Interface(tuple(map(informed, self.kernels)), tuple(variables), self.declarations)
+
+    def to_json(self) -> dict[str, Any]:
+        stored = dataclasses.asdict(self)
+        for kernel in stored["kernels"]:
+            if kernel["indexing"]:
+                kernel["indexing"]["registers"] = sorted(kernel["indexing"]["registers"])
+        return stored
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> Interface:
+        variables = (_make(VariableInfo, v, type=_type(v["type"])) for v in stored["variables"])
+        return cls(tuple(map(_kernel, stored["kernels"])), tuple(variables), dict(stored["declarations"]))
+
+
+def declared_key(symbol: str) -> str | None:
+    """The key that a variable declares, if it is a declaration: "input" for `yarpgpu_input`."""
+    return symbol.removeprefix("yarpgpu_") if symbol.startswith("yarpgpu_") else None
+
+
+def is_users_variable(symbol: str) -> bool:
+    """False for string literals, the maths library's tables, function statics and virtual tables."""
+    return not re.match(r"\$|__(?:cudart|unnamed|nv|const|T\d)|_Z[ZTG]", symbol)
+
+
+def _make(kind: Any, stored: dict[str, Any], **converted: Any) -> Any:
+    # Unknown keys are dropped, so that a later yarpgpu can add fields without a new version of the format.
+    known = {field.name for field in dataclasses.fields(kind)}
+    return kind(**{key: value for key, value in stored.items() if key in known} | converted)
+
+
+def _type(stored: dict[str, Any] | None) -> CType | None:
+    return _make(CType, stored, pointee=_type(stored["pointee"])) if stored else None
+
+
+def _kernel(stored: dict[str, Any]) -> KernelInfo:
+    indexing, block = stored["indexing"], stored["required_block"]
+    kernel: KernelInfo = _make(
+        KernelInfo,
+        stored,
+        parameters=tuple(_make(Parameter, p, type=_type(p["type"])) for p in stored["parameters"]),
+        required_block=block and tuple(block),
+        indexing=indexing and _make(Indexing, indexing, registers=frozenset(indexing["registers"])),
+    )
+    return kernel

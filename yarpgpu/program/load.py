@@ -1,0 +1,164 @@
+"""The ways in: load a file, compile text, build a portable cubin.
+
+A shipped program is loaded at every start, so compilers and the PTX parser are imported only when needed.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TypeAlias
+
+from yarpgpu.errors import ProgramError
+from yarpgpu.program import binary, portable
+from yarpgpu.program.architecture import Architecture, gpu_of
+from yarpgpu.program.files import read_program
+from yarpgpu.program.model import Executable, Target
+from yarpgpu.program.request import Request, Unusable, is_ptx, no_kernels, warn
+from yarpgpu.program.source import decode, gather, macros
+
+StrPath: TypeAlias = str | os.PathLike[str]
+
+DEFAULT_ARCHITECTURE = "sm_90"
+_TEXT_NAME = "<source>"
+
+
+def load_program(
+    source: StrPath,
+    target: Target,
+    *,
+    defines: Mapping[str, object] | None = None,
+    fmad: bool = True,
+    include_dirs: Iterable[StrPath] = (),
+) -> Executable:
+    """Resolve a .cubin, .fatbin, .ptx or .cu file, or a shipped program's name, for one device.
+
+    Raises ProgramError, before any driver sees the file, where it is damaged or has nothing that the
+    device can run.
+    """
+    file = read_program(source)
+    request = _request(file.name, target, defines, fmad, include_dirs)
+    if file.kind == "cu":
+        return _from_source(file.text, file.path, request)
+    if file.kind == "ptx":
+        return _from_ptx(file.text, request)
+    executable = binary.resolve(binary.Binary.read(file), request)
+    untyped = [k.name for k in executable.kernels if k.parameters and not any(p.type for p in k.parameters)]
+    if untyped:
+        warn(
+            f"{file.name} gives only the sizes of the parameters of {', '.join(untyped)}, so their types go "
+            "unchecked. Build it with `yarpgpu build`, or load the .cu file."
+        )
+    return executable
+
+
+def compile_program(
+    text: str,
+    target: Target,
+    *,
+    defines: Mapping[str, object] | None = None,
+    fmad: bool = True,
+    include_dirs: Iterable[StrPath] = (),
+) -> Executable:
+    """Like `load_program`, for CUDA source or PTX. Quoted includes start from the working folder."""
+    if not isinstance(text, str):
+        raise ProgramError(f"source is a str, not {type(text).__name__}. For a file, use `load`.")
+    if "\0" in text.rstrip("\0"):
+        raise ProgramError("the source holds a NUL character, so it is not text. For a cubin, use `load`.")
+    text = decode(text.rstrip("\0").encode("utf-8", "replace"))
+    request = _request(_TEXT_NAME, target, defines, fmad, include_dirs)
+    return _from_ptx(text, request) if is_ptx(text) else _from_source(text, Path(_TEXT_NAME), request)
+
+
+def build(
+    source: StrPath,
+    output: StrPath | None = None,
+    *,
+    arch: str = DEFAULT_ARCHITECTURE,
+    embed_source: bool = True,
+    defines: Mapping[str, object] | None = None,
+    fmad: bool = True,
+    include_dirs: Iterable[StrPath] = (),
+) -> Path:
+    """Compile a .cu file to a portable cubin, by default beside it, and return the cubin's path.
+
+    The same source, options and compiler give the same bytes. A failure leaves an earlier cubin as it was.
+    """
+    from yarpgpu.program.compile import compile_portable
+
+    file = read_program(source)
+    if file.kind != "cu":
+        raise ProgramError(f"{file.name} is not CUDA source. Build from a .cu file.")
+    path = Path(output) if output is not None else file.path.with_suffix(".cubin")
+    if path.is_dir():
+        path /= file.path.with_suffix(".cubin").name
+    if path.suffix.lower() in (".cu", ".cuh", ".h", ".hpp", ".ptx"):
+        raise ProgramError(
+            f"{path} is a name for source, and a cubin would replace it. End the name in .cubin."
+        )
+    gathered = gather(file.text, file.path, macros(defines), fmad, _folders(include_dirs))
+    compiled = compile_portable(gathered, file.name, Architecture.parse(arch))
+    if not compiled.interface.kernels or compiled.cubin is None:
+        raise no_kernels(file.name)
+    if embed_source and gathered.trees:
+        warn(
+            f"{file.name} includes a header through a macro, so {path} will hold its PTX but not its source."
+        )
+    kept = gathered if embed_source and not gathered.trees else None
+    section = portable.Portable(compiled.ptx, compiled.interface, compiled.compiler, fmad, kept)
+    _replace_file(path, portable.embed(compiled.cubin, section))
+    return path
+
+
+def _request(
+    name: str, target: Target, defines: Mapping[str, object] | None, fmad: bool, folders: Iterable[StrPath]
+) -> Request:
+    if "ptx" not in target.languages:
+        raise ProgramError(
+            f"{name} is a CUDA program, and {target.architecture} runs {', '.join(target.languages)}. "
+            "Open a device that runs PTX."
+        )
+    return Request(name, target, macros(defines), fmad, _folders(folders))
+
+
+def _folders(include_dirs: Iterable[StrPath]) -> tuple[StrPath, ...]:
+    return (include_dirs,) if isinstance(include_dirs, str | os.PathLike) else tuple(include_dirs)
+
+
+def _from_source(text: str, path: Path, request: Request) -> Executable:
+    from yarpgpu.program.compile import compile_for
+
+    return request.from_compiled(
+        "source", compile_for(request.source(text, path), request.name, request.target)
+    )
+
+
+def _from_ptx(text: str, request: Request) -> Executable:
+    from yarpgpu.program.describe import describe
+
+    request.refuse_options()
+    ptx = text.rstrip("\0\n") + "\n"
+    try:
+        return request.from_ptx("PTX", ptx, describe(ptx, request.name), request.name)
+    except Unusable as problem:
+        raise ProgramError(
+            f"{problem}, and cannot run on {request.target.architecture}. Load its .cu file, or a cubin from "
+            f"`yarpgpu build --arch {gpu_of(request.target)}`."
+        ) from None
+
+
+def _replace_file(path: Path, data: bytes) -> None:
+    partial = path.with_name(f".{os.urandom(8).hex()}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.exists() and not path.is_file():  # Such as /dev/null, which must not be replaced.
+            path.write_bytes(data)
+        else:
+            partial.write_bytes(data)
+            partial.replace(path)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+        raise ProgramError(f"cannot write {path}: {error.strerror}. Choose another place with -o.") from None

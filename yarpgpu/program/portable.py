@@ -1,0 +1,71 @@
+"""The section that makes a cubin portable. docs/programs.md gives its format."""
+
+from __future__ import annotations
+
+import json
+import struct
+import zlib
+from dataclasses import dataclass
+
+from yarpgpu.errors import ProgramError
+from yarpgpu.program.cubin import Cubin
+from yarpgpu.program.elf import Elf, damaged
+from yarpgpu.program.interface import Interface
+from yarpgpu.program.source import Source
+
+SECTION = ".yarpgpu"
+VERSION = 1
+_MAGIC = b"YARPGPU\0"
+_HEADER = struct.Struct("<8sII")
+_CHECKSUM_OFFSET = 12
+
+
+@dataclass(frozen=True)
+class Portable:
+    ptx: str
+    interface: Interface
+    compiler: str
+    fmad: bool
+    source: Source | None
+
+
+def embed(cubin: bytes, portable: Portable) -> bytes:
+    document = {
+        "compiler": portable.compiler,
+        "fmad": portable.fmad,
+        "interface": portable.interface.to_json(),
+        "ptx": portable.ptx,
+        "source": portable.source and portable.source.to_json(),
+    }
+    content = _HEADER.pack(_MAGIC, VERSION, 0) + json.dumps(document, separators=(",", ":")).encode()
+    data = Elf(cubin, "the compiler's cubin").with_section(SECTION, content)
+    at = Elf(data, "the portable cubin").sections[SECTION].offset + _CHECKSUM_OFFSET
+    return data[:at] + struct.pack("<I", _checksum(data, at)) + data[at + 4 :]
+
+
+def extract(cubin: Cubin) -> Portable | None:
+    """Return the section's content, or None for a cubin without one."""
+    section = cubin.elf.sections.get(SECTION)
+    if section is None:
+        return None
+    if not section.data.startswith(_MAGIC) or len(section.data) < _HEADER.size:
+        raise damaged(cubin.name, f"its {SECTION} section has no header")
+    _, version, checksum = _HEADER.unpack_from(section.data)
+    if version > VERSION:
+        raise ProgramError(
+            f"{cubin.name} is a portable cubin of version {version}, and this yarpgpu reads up to {VERSION}. "
+            "Upgrade yarpgpu, or build the file again."
+        )
+    if checksum != _checksum(cubin.data, section.offset + _CHECKSUM_OFFSET):
+        raise damaged(cubin.name, "its checksum is wrong")
+    try:
+        stored = json.loads(section.data[_HEADER.size :])
+        source = stored["source"] and Source.from_json(stored["source"])
+        interface = Interface.from_json(stored["interface"])
+        return Portable(stored["ptx"], interface, stored["compiler"], stored["fmad"], source)
+    except (ValueError, KeyError, TypeError) as error:
+        raise damaged(cubin.name, f"its {SECTION} section cannot be read ({error!r})") from None
+
+
+def _checksum(data: bytes, at: int) -> int:
+    return zlib.crc32(data[at + 4 :], zlib.crc32(data[:at]))

@@ -1,0 +1,123 @@
+"""One call of `load`, and the steps that end it: turning PTX or source into an Executable."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from yarpgpu.errors import ProgramError, YarpgpuWarning
+from yarpgpu.program.architecture import Architecture, gpu_of, ptx_misfit, ptx_too_new
+from yarpgpu.program.interface import Interface
+from yarpgpu.program.model import Code, Executable, Target
+from yarpgpu.program.source import Source, gather
+
+if TYPE_CHECKING:
+    from yarpgpu.program.compile import Compiled
+
+_GAP = r"(?:\s|//[^\n]*\n|/\*(?:[^*]|\*(?!/))*\*/)*"
+_PTX_START = re.compile(rf"{_GAP}\.version\b")
+_PTX_HEADER = re.compile(rf"{_GAP}\.version\s+(\d{{1,3}})\.(\d{{1,3}}){_GAP}\.target\s+(\w+)")
+
+
+class Unusable(ProgramError):
+    """One form of a program does not suit the device; another may. The message is a clause that says why."""
+
+
+@dataclass(frozen=True)
+class Request:
+    name: str
+    target: Target
+    defines: Mapping[str, str]
+    fmad: bool
+    include_dirs: tuple[str | os.PathLike[str], ...]
+
+    def source(self, text: str, path: Path) -> Source:
+        return gather(text, path, self.defines, self.fmad, self.include_dirs)
+
+    def executable(self, origin: str, code: Code, interface: Interface) -> Executable:
+        if not interface.kernels:
+            raise no_kernels(self.name)
+        return Executable(
+            self.name, origin, code, interface.kernels, interface.variables, interface.declarations
+        )
+
+    def from_compiled(self, origin: str, compiled: Compiled) -> Executable:
+        if compiled.cubin:
+            return self.executable(origin, Code("cubin", compiled.cubin, self.name), compiled.interface)
+        return self.from_ptx(origin, compiled.ptx, compiled.interface)
+
+    def from_ptx(self, origin: str, ptx: str, interface: Interface, file: str | None = None) -> Executable:
+        """Raises Unusable where the GPU cannot run this PTX. `file` is where it lies, if it is a file."""
+        gpu = gpu_of(self.target)
+        code = Code("ptx", ptx.encode("ascii", "replace"), file or f"{self.name} (PTX)")
+        if gpu:
+            version, architecture = ptx_header(ptx, code.name)
+            if problem := ptx_misfit(architecture, self.target):
+                raise Unusable(f"{file or 'its PTX'} {problem}")
+            if problem := ptx_too_new(version, self.target):
+                cubin = self._assemble(ptx, architecture if architecture.suffix == "a" else gpu)
+                if cubin is None:
+                    raise Unusable(f"{file or 'its PTX'} {problem}")
+                code = Code("cubin", cubin, self.name)
+        return self.executable(origin, code, interface)
+
+    def _assemble(self, ptx: str, architecture: Architecture) -> bytes | None:
+        """A driver takes machine code from any toolkit of its major release, but no newer PTX."""
+        from yarpgpu import cache
+        from yarpgpu.program import compilers
+
+        nvcc = compilers.find_nvcc()
+        if nvcc is None or nvcc.release[0] > (self.target.cuda_version or nvcc.release)[0]:
+            return None
+        key = cache.key("assembled", nvcc.identity, str(architecture), ptx)
+        cubin = cache.read(key)
+        if cubin is None:
+            try:
+                cubin = nvcc.assemble(ptx, architecture)
+            except compilers.CompileError:
+                return None
+            cache.write(key, cubin)
+        return cubin
+
+    def refuse_options(self, is_fused: bool = True) -> None:
+        """Compiler options cannot change code that comes without its source."""
+        if self.defines:
+            raise ProgramError(
+                f"{self.name} comes without its source, so the defines ({', '.join(self.defines)}) cannot be "
+                "applied. Load the .cu file."
+            )
+        if is_fused and not self.fmad:
+            warn(f"fmad=False has no effect on {self.name}, which is compiled already. Load the .cu file.")
+
+
+def is_ptx(text: str) -> bool:
+    return bool(_PTX_START.match(text))
+
+
+def ptx_header(ptx: str, name: str) -> tuple[tuple[int, int], Architecture]:
+    """The version and the target, without parsing the rest."""
+    header = _PTX_HEADER.match(ptx)
+    if not header:
+        raise ProgramError(f"{name} does not start with .version and .target. It is damaged, or is not PTX.")
+    return (int(header[1]), int(header[2])), Architecture.parse(header[3])
+
+
+def no_kernels(name: str) -> ProgramError:
+    return ProgramError(
+        f"{name} has no kernel. Check that the file is whole and has a __global__ function; a template needs "
+        "an instantiation, as in `template __global__ void reduce<float>(float*);`."
+    )
+
+
+def warn(message: str) -> None:
+    """Warn at the line that called into yarpgpu."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "yarpgpu":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, YarpgpuWarning, stacklevel=level)
