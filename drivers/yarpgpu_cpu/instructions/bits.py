@@ -51,7 +51,8 @@ def _fns(ir: Builder, s: Spelling, mask: Value, base: Value, offset: Value) -> V
         below = ir.intrinsic("ctpop", ir.op("and", mask, low_mask(ir, mask, trial)))
         position = ir.select(ir.compare("ult", below, wanted), trial, position)
     position = ir.select(down, ir.op("xor", position, 31), position)
-    return ir.select(ir.compare("ult", ir.intrinsic("ctpop", mask), wanted), -1, position)
+    position = ir.select(ir.compare("ult", ir.intrinsic("ctpop", mask), wanted), -1, position)
+    return ir.select(ir.compare("eq", offset, 1 << 31), 0, position)  # As the GPU has it.
 
 
 @BITS.form("brev b32|b64", "T = T")
@@ -62,19 +63,26 @@ def _brev(ir: Builder, s: Spelling, a: Value) -> Value:
 def _extract(ir: Builder, a: Value, start: Value, length: Value, signed: bool) -> Value:
     if not signed:
         return ir.op("and", shift(ir, "lshr", a, start), low_mask(ir, a, length))
-    above = ir.intrinsic("usub.sat", constant(start.type, a.type.bits), ir.op("add", start, length))
+    above = ir.intrinsic(
+        "usub.sat", constant(start.type, a.type.bits), ir.intrinsic("uadd.sat", start, length)
+    )
     extended = shift(ir, "ashr", shift(ir, "shl", a, above), ir.op("add", above, start))
     return ir.select(ir.compare("eq", length, 0), 0, extended)
 
 
+def _field_bounds(ir: Builder, a: Value, start: Value, length: Value) -> tuple[Value, Value]:
+    """The manual reads only their low bytes. The GPU does so for 32-bit fields alone."""
+    return (ir.op("and", start, 255), ir.op("and", length, 255)) if a.type.bits == 32 else (start, length)
+
+
 @BITS.form("bfe u32|u64|s32|s64", "T = T u32 u32")
 def _bfe(ir: Builder, s: Spelling, a: Value, start: Value, length: Value) -> Value:
-    return _extract(ir, a, ir.op("and", start, 255), ir.op("and", length, 255), s.signed)
+    return _extract(ir, a, *_field_bounds(ir, a, start, length), s.signed)
 
 
 @BITS.form("bfi b32|b64", "T = T T u32 u32")
 def _bfi(ir: Builder, s: Spelling, a: Value, b: Value, start: Value, length: Value) -> Value:
-    start, length = ir.op("and", start, 255), ir.op("and", length, 255)
+    start, length = _field_bounds(ir, a, start, length)
     mask = shift(ir, "shl", low_mask(ir, a, length), start)
     return ir.op("or", ir.op("and", shift(ir, "shl", a, start), mask), ir.op("and", b, ir.invert(mask)))
 

@@ -2,28 +2,27 @@
 
 from __future__ import annotations
 
-from yarpgpu_cpu.instructions.formats import DOUBLE, SINGLE, clamp, decode, encode, flush, format_of
-from yarpgpu_cpu.instructions.rounding import ROUNDINGS, redirect, to_odd, two_sum
+from yarpgpu_cpu.instructions.formats import DOUBLE, ROUNDINGS, SINGLE, decode, format_of, write
+from yarpgpu_cpu.instructions.integer import INTEGERS
+from yarpgpu_cpu.instructions.rounding import redirect, to_odd, two_sum
 from yarpgpu_cpu.instructions.table import Spelling, Table
 from yarpgpu_cpu.instructions.words import each_element, halves, join, limits, saturate, shift
 from yarpgpu_cpu.llvm import F32, F64, Builder, Value, constant, integer
 
 CONVERT = Table("Data Movement and Conversion Instructions")
 
-_INTEGERS = "u8|u16|u32|u64|s8|s16|s32|s64"
+_INTEGERS = f"u8|s8|{INTEGERS}"
 _TO_WHOLE = {"rni": "roundeven", "rzi": "trunc", "rmi": "floor", "rpi": "ceil"}
 _WHOLE = "|".join(_TO_WHOLE)
 
 
 def _source(ir: Builder, s: Spelling, a: Value) -> Value:
-    format_ = format_of(s.types[1])
-    return decode(ir, format_, a, ftz=s.has("ftz") and format_ == SINGLE)
+    # .ftz concerns floats alone, and the GPU ignores it on the way to f16.
+    return decode(ir, format_of(s.types[1]), a, ftz=s.has("ftz") and s.types[1] == "f32" and s.type != "f16")
 
 
 def _result(ir: Builder, s: Spelling, x: Value) -> Value:
-    format_, rounding = format_of(s.type), s.choice(f"{ROUNDINGS}|rna", "rn")
-    bits = encode(ir, format_, clamp(ir, s, x), rounding, finite=s.has("satfinite"))
-    return flush(ir, format_, bits) if s.has("ftz") and format_ == SINGLE else bits
+    return write(ir, s if s.type == "f32" else s.without("ftz"), x)
 
 
 @CONVERT.form(f"cvt sat? {_INTEGERS} {_INTEGERS}", "T = S")
@@ -40,7 +39,7 @@ def _integer_to_integer(ir: Builder, s: Spelling, a: Value) -> Value:
 
 @CONVERT.form(f"cvt {ROUNDINGS} ftz? sat? f32 {_INTEGERS}", "T = S")
 @CONVERT.form(f"cvt {ROUNDINGS} sat? f16|f64 {_INTEGERS}", "T = S")
-@CONVERT.form(f"cvt {ROUNDINGS} bf16 {_INTEGERS}", "T = S")
+@CONVERT.form(f"cvt {ROUNDINGS} bf16 {INTEGERS}", "T = S")
 def _integer_to_float(ir: Builder, s: Spelling, a: Value) -> Value:
     signed, rounding = s.types[1][0] == "s", s.choice(ROUNDINGS)
     cast = "sitofp" if signed else "uitofp"
@@ -68,7 +67,7 @@ def _truncate_to_64(ir: Builder, x: Value) -> Value:
 
 @CONVERT.form(f"cvt {_WHOLE} ftz? sat? {_INTEGERS} f32", "T = S")
 @CONVERT.form(f"cvt {_WHOLE} sat? {_INTEGERS} f16|f64", "T = S")
-@CONVERT.form(f"cvt {_WHOLE} {_INTEGERS} bf16", "T = S")
+@CONVERT.form(f"cvt {_WHOLE} {INTEGERS} bf16", "T = S")
 def _float_to_integer(ir: Builder, s: Spelling, a: Value) -> Value:
     """It always saturates. llvm.fptosi.sat would too, but lane by lane."""
     bits, given = int(s.type[1:]), _source(ir, s, a)
@@ -123,10 +122,21 @@ def _pair_to_pair(ir: Builder, s: Spelling, a: Value) -> Value:
     return each_element(ir, s.type, lambda element: _float_to_float(ir, s, element), a)
 
 
-@CONVERT.form("cvt rna satfinite? tf32 f32", "T = S")
 @CONVERT.form("cvt rn|rz relu? satfinite? tf32 f32", "T = S")
 def _float_to_tf32(ir: Builder, s: Spelling, a: Value) -> Value:
     return ir.op("shl", _float_to_float(ir, s, a), 32 - format_of(s.type).bits)
+
+
+@CONVERT.form("cvt rna satfinite? tf32 f32", "T = S")
+def _float_to_tf32_ties_away(ir: Builder, s: Spelling, a: Value) -> Value:
+    """Plain arithmetic on the bits, as on the GPU: a NaN that loses its whole payload is one no longer."""
+    unit = 1 << SINGLE.fraction - format_of(s.type).fraction
+
+    def finite(bits: Value) -> Value:
+        return ir.compare("slt", ir.op("and", bits, ~SINGLE.sign), SINGLE.beyond)
+
+    result = ir.op("and", ir.select(finite(a), ir.op("add", a, unit // 2), a), -unit)
+    return ir.select(finite(result), result, ir.op("sub", result, unit)) if s.has("satfinite") else result
 
 
 @CONVERT.form("cvt pack sat u16|s16 s32", "u32 = S S")

@@ -4,9 +4,19 @@ from __future__ import annotations
 
 from functools import reduce
 
-from yarpgpu_cpu.instructions.formats import Format, decode, flush, format_of, read, write
-from yarpgpu_cpu.instructions.rounding import (
+from yarpgpu_cpu.instructions.formats import (
     ROUNDINGS,
+    SINGLE,
+    Format,
+    clamp,
+    decode,
+    flush,
+    flush_result,
+    format_of,
+    read,
+    write,
+)
+from yarpgpu_cpu.instructions.rounding import (
     excess,
     negate,
     overflow_error,
@@ -50,11 +60,13 @@ def _double_error(ir: Builder, name: str, nearest: Value, *x: Value) -> Value:
     return overflow_error(ir, nearest, error, *x)
 
 
-def _directed(ir: Builder, name: str, rounding: str, *x: Value) -> Value:
+def _rounded(ir: Builder, name: str, rounding: str, *x: Value) -> Value:
+    if rounding == "rn":
+        return _nearest(ir, name, *x)
     if rounding == "rm" and name in ("add", "fma"):
         # Terms that cancel give -0 in this mode alone. The mirror image has that for nothing.
         mirrored = (negate(ir, x[0]), *x[1:-1], negate(ir, x[-1]))
-        return negate(ir, _directed(ir, name, "rp", *mirrored))
+        return negate(ir, _rounded(ir, name, "rp", *mirrored))
     if x[0].type.bits == 32:
         wide, error = _widened(ir, name, *x)
         return to_single(ir, wide, rounding, error)
@@ -68,9 +80,12 @@ def _directed(ir: Builder, name: str, rounding: str, *x: Value) -> Value:
 @FLOAT.form(f"fma|mad {ROUNDINGS} f64", "T = T T T")
 @FLOAT.form(f"div {ROUNDINGS} ftz? f32", "T = T T")
 @FLOAT.form(f"div {ROUNDINGS} f64", "T = T T")
-@FLOAT.form(f"rcp|sqrt {ROUNDINGS} ftz? f32", "T = T")
-@FLOAT.form(f"rcp|sqrt {ROUNDINGS} f64", "T = T")
+@FLOAT.form(f"rcp {ROUNDINGS} ftz? f32|f64", "T = T")
+@FLOAT.form(f"sqrt {ROUNDINGS} ftz? f32", "T = T")
+@FLOAT.form(f"sqrt {ROUNDINGS} f64", "T = T")
 def _arithmetic(ir: Builder, s: Spelling, *operands: Value) -> Value:
+    if s.type == "f64":
+        s = s.without("ftz")  # rcp takes it, to no effect.
     x = [read(ir, s, a) for a in operands]
     name, rounding = s.opcode, s.choice(ROUNDINGS, "rn")
     if name == "mad":
@@ -79,7 +94,15 @@ def _arithmetic(ir: Builder, s: Spelling, *operands: Value) -> Value:
         name, x = "div", [constant(x[0].type, 1), x[0]]
     elif name == "sub" and rounding != "rn":
         name, x = "add", [x[0], negate(ir, x[1])]
-    return write(ir, s, _nearest(ir, name, *x) if rounding == "rn" else _directed(ir, name, rounding, *x))
+    result = _rounded(ir, name, rounding, *x)
+    if s.has("ftz") and s.type == "f32" and name in ("mul", "div", "fma"):
+        # Should the doubling overflow, the result is either far from denormal or exactly zero.
+        scaled = [
+            operand if index == 1 else ir.op("fadd", operand, operand) for index, operand in enumerate(x)
+        ]
+        doubled = ir.as_integer(_rounded(ir, name, rounding, *scaled))
+        return flush_result(ir, SINGLE, ir.as_integer(clamp(ir, s, result)), doubled)
+    return write(ir, s, result)
 
 
 @HALF.form("add|sub|mul rn? ftz? sat? f16|f16x2", "T = T T")

@@ -11,6 +11,8 @@ from typing import NamedTuple
 from yarpgpu_cpu.instructions.table import Spelling
 from yarpgpu_cpu.llvm import F32, F64, Builder, Value, constant
 
+ROUNDINGS = "rn|rz|rm|rp"
+
 
 class Format(NamedTuple):
     bits: int
@@ -70,6 +72,16 @@ def flush(ir: Builder, format_: Format, a: Value) -> Value:
     return ir.select(ir.compare("eq", ir.op("and", a, format_.beyond), 0), ir.op("and", a, format_.sign), a)
 
 
+def flush_result(ir: Builder, format_: Format, a: Value, doubled: Value) -> Value:
+    """Flush the result `a`, given the bits that twice its exact value rounds to.
+
+    The GPU rounds as if exponents had no limit, and then flushes. So some values that IEEE rounds up to the
+    least normal number become zero.
+    """
+    tiny = ir.compare("slt", ir.op("and", doubled, format_.sign - 1), 2 << format_.fraction)
+    return ir.select(tiny, ir.op("and", a, format_.sign), a)
+
+
 def decode(ir: Builder, format_: Format, a: Value, *, ftz: bool = False) -> Value:
     """The value of the bits `a`: a double if they are one, or else a float."""
     if ftz:
@@ -104,8 +116,6 @@ def encode(ir: Builder, format_: Format, x: Value, rounding: str = "rn", *, fini
     largest = constant(bits.type, format_.beyond - finite)
     if rounding == "rn":
         increment = ir.op("add", ir.op("sub", half, 1), ir.op("and", ir.op("lshr", scaled, dropped), 1))
-    elif rounding == "rna":
-        increment = half
     else:
         outwards = ir.compare("slt" if rounding == "rm" else "sge", bits, 0)
         if rounding == "rz":
@@ -144,8 +154,13 @@ def read(ir: Builder, s: Spelling, a: Value) -> Value:
     return decode(ir, format_of(s.type), a, ftz=s.has("ftz"))
 
 
-def write(ir: Builder, s: Spelling, x: Value, rounding: str = "rn") -> Value:
-    """A number as a result of the instruction's type."""
-    format_ = format_of(s.type)
-    bits = encode(ir, format_, clamp(ir, s, x), rounding, finite=s.has("satfinite"))
-    return flush(ir, format_, bits) if s.has("ftz") else bits
+def write(ir: Builder, s: Spelling, x: Value) -> Value:
+    """A number as a result of the instruction's type. If that is narrower, it is rounded as `s` says."""
+    format_, rounding = format_of(s.type), s.choice(ROUNDINGS, "rn")
+    x = clamp(ir, s, x)
+    bits = encode(ir, format_, x, rounding, finite=s.has("satfinite"))
+    if not s.has("ftz"):
+        return bits
+    if format_.bits >= x.type.bits:
+        return flush(ir, format_, bits)
+    return flush_result(ir, format_, bits, encode(ir, format_, ir.op("fadd", x, x), rounding))

@@ -12,8 +12,6 @@ import math
 from yarpgpu_cpu.instructions.formats import DOUBLE, native
 from yarpgpu_cpu.llvm import F32, F64, Builder, Value, constant
 
-ROUNDINGS = "rn|rz|rm|rp"
-
 
 def negate(ir: Builder, x: Value) -> Value:
     return ir.assign(x.type, f"fneg {x}")

@@ -79,6 +79,9 @@ class Spelling(NamedTuple):
     def has(self, flag: str) -> bool:
         return flag in self.flags
 
+    def without(self, flag: str) -> Spelling:
+        return self._replace(flags=tuple(word for word in self.flags if word != flag))
+
     def choice(self, alternatives: str, default: str = "") -> str:
         """Whichever of "x|y|z" is among the flags."""
         return next((word for word in alternatives.split("|") if word in self.flags), default)

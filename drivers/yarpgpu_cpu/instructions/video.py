@@ -14,6 +14,8 @@ SIMD = Table("SIMD Video Instructions")
 _TWO = "u32|s32 u32|s32"
 _THREE = f"u32|s32 {_TWO}"
 _PART = "(b[0-3]|h[01])"
+# vmad may negate the product or the addend, but not both.
+_SIGNS = f",-?{_PART}?,-?{_PART}?,|,{_PART}?,{_PART}?,-|,-{_PART}?,-{_PART}?,-"
 _PART_BITS = {"b": 8, "h": 16}
 
 
@@ -80,7 +82,7 @@ for _pattern in (
     SCALAR.form(f"{_pattern} add|min|max", "b32 = b32 b32 b32", selectors=f",{_PART}?,{_PART}?,")(_scalar)
 
 
-@SCALAR.form(f"vmad {_THREE} sat? shr7|shr15?", "b32 = b32 b32 b32", selectors=f",-?{_PART}?,-?{_PART}?,-?")
+@SCALAR.form(f"vmad {_THREE} sat? shr7|shr15?", "b32 = b32 b32 b32", selectors=_SIGNS)
 @SCALAR.form(f"vmad {_THREE} po sat? shr7|shr15?", "b32 = b32 b32 b32", selectors=f",{_PART}?,{_PART}?,")
 def _vmad(ir: Builder, s: Spelling, a: Value, b: Value, c: Value) -> Value:
     minus_a, minus_b, minus_c = (selector.startswith("-") for selector in s.selectors[1:] or ("",) * 3)
