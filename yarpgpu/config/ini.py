@@ -23,6 +23,7 @@ _SPACES = re.compile(rf"(?:(?!\n)[{BLANK}]|(?<=[{BLANK}()\"])\\[ \t]*\n|\\\n(?=[
 _COMMENT = re.compile(r"(?:#|;|//)[^\n]*")
 _JOINED_COMMENT = re.compile(r"#[^\s#]|//[^\s/]")
 _COLOUR = re.compile(r"#(?:[0-9a-fA-F]{3,4}){1,2}(?![^\s,)])")
+_LONG_COLOUR = re.compile(r"#[0-9a-fA-F]{6}(?:[0-9a-fA-F]{2})?(?![^\s,)])")
 _AFTER_VALUE = re.compile(r"(?<=[)\]}\"'])(?:#|;|//)|//|\\\n[ \t]")
 _HEADER = re.compile(r'\[((?:"[^"\n]*"|[^\]"\n])*)\]')
 _VARIABLE = re.compile(r"\$(?:([A-Za-z_][A-Za-z0-9_]*)|\{([^{}\s]+)\}|\((\w+)\))")
@@ -39,7 +40,7 @@ class _LineReader(Reader):
     def peek(self) -> str:
         while True:
             self.take(_SPACES)
-            if not (self.depth and _COLOUR.match(self.text, self.at)):
+            if not (self.depth and _LONG_COLOUR.match(self.text, self.at)):
                 self.take(_COMMENT)
             char = self.text[self.at : self.at + 1]
             if char != "\n":
@@ -55,7 +56,8 @@ class _LineReader(Reader):
             return "#"
         if first and self.text.startswith(";\n", self.at):
             return ";"
-        if first and _JOINED_COMMENT.match(self.text, self.at):
+        colour = _LONG_COLOUR.match(self.text, self.at)
+        if (colour and not colour[0][1:].isdigit()) or (first and _JOINED_COMMENT.match(self.text, self.at)):
             raise self.error(
                 f"{self.excerpt(self.at)} may be a value or a comment; "
                 "put a value in quotes, or a space after the comment sign"
@@ -191,10 +193,11 @@ class IniLoader:
 
     def _store(self, entries: list[Entry], reader: Reader, start: int) -> None:
         for key, values, head in entries:
+            row = reader.bottle([head, *values], start)
             if self._group is None:
                 self._settings[key] = values
             else:
-                self._group.append(Value(reader.bottle([head, *values], start)))
+                self._group.append(Value(row))
 
     def _lookup(self, name: str) -> str | list[Value] | None:
         """YARP's order, and then the current group, where YARP does not look."""
@@ -215,6 +218,8 @@ class IniLoader:
                 pass
             case ["include", *names, file] if len(names) <= 2:
                 self._include(file, names, fail)
+            case ["include"]:
+                raise fail('[include] does not say which file; write [include "path/to/file.ini"]')
             case ["import", _, *_]:
                 raise fail('[import] needs YARP\'s ResourceFinder; write [include "path/to/file.ini"]')
             case [_] | [_, _]:
