@@ -1,0 +1,78 @@
+"""YARP-style GPU devices: one cubin runs on a GPU or, vectorised, on a CPU.
+
+`__all__` is the public API. Driver authors also use `yarpgpu.driver`.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING
+
+from yarpgpu.errors import (
+    ArgumentError,
+    ConfigError,
+    DeviceError,
+    Error,
+    ImageError,
+    KernelFault,
+    ProgramError,
+    SetupError,
+    YarpgpuWarning,
+)
+
+if TYPE_CHECKING:
+    from yarpgpu.compute import DeviceArray, Kernel, Program
+    from yarpgpu.config import Bottle, Property, Value
+    from yarpgpu.dev.interfaces import IGPUDevice
+    from yarpgpu.dev.polydriver import PolyDriver, open
+    from yarpgpu.dev.registry import Drivers
+    from yarpgpu.driver import DeviceDriver
+    from yarpgpu.images import read_image, write_image
+
+__all__ = [
+    "ArgumentError",
+    "Bottle",
+    "ConfigError",
+    "DeviceArray",
+    "DeviceDriver",
+    "DeviceError",
+    "Drivers",
+    "Error",
+    "IGPUDevice",
+    "ImageError",
+    "Kernel",
+    "KernelFault",
+    "PolyDriver",
+    "Program",
+    "ProgramError",
+    "Property",
+    "SetupError",
+    "Value",
+    "YarpgpuWarning",
+    "open",
+    "read_image",
+    "write_image",
+]
+
+# Imported on first use, so that reading a config or printing the command's help does not wait for NumPy.
+_HOMES = {
+    "compute": ("DeviceArray", "Kernel", "Program"),
+    "config": ("Bottle", "Property", "Value"),
+    "dev.interfaces": ("IGPUDevice",),
+    "dev.polydriver": ("PolyDriver", "open"),
+    "dev.registry": ("Drivers",),
+    "driver": ("DeviceDriver",),
+    "images": ("read_image", "write_image"),
+}
+
+if not TYPE_CHECKING:  # A type checker that saw `__getattr__` would accept any misspelt name.
+
+    def __getattr__(name: str) -> object:
+        for home, names in _HOMES.items():
+            if name in names:
+                globals()[name] = getattr(importlib.import_module(f"{__name__}.{home}"), name)
+                return globals()[name]
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

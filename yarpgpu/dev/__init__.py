@@ -1,0 +1,1 @@
+"""Finding drivers and opening devices."""

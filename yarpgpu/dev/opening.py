@@ -1,0 +1,148 @@
+"""From a config to an open device: the named driver, `auto`, and `(fallback NAME)`."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import sys
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from yarpgpu.compute import GPUDevice
+from yarpgpu.config import Property
+from yarpgpu.dev.options import Options, near_misses
+from yarpgpu.dev.registry import AUTO, Drivers
+from yarpgpu.driver import DeviceDriver, Driver
+from yarpgpu.errors import ConfigError, DeviceError, Error, SetupError, YarpgpuWarning
+
+_log = logging.getLogger(__name__)
+_KEYS = frozenset({"device", "fallback"})
+
+
+class Device(NamedTuple):
+    """An open driver, and the IGPUDevice over it if it runs kernels."""
+
+    name: str
+    driver: DeviceDriver
+    gpu: GPUDevice | None
+
+    def close(self) -> bool:
+        if self.gpu is None:
+            return self.driver.close() is not False
+        self.gpu.close()
+        return True
+
+
+def open_device(config: Property) -> Device:
+    """Open the first driver that will, or raise an Error that says why none did."""
+    return _Opening(config).run()
+
+
+def automatic_order() -> list[str]:
+    """The drivers that `auto` tries, in order."""
+    return list(_Opening(Property()).automatic())
+
+
+class _Opening:
+    def __init__(self, config: Property) -> None:
+        self._config = config
+        self._catalogue = Drivers.factory().catalogue()
+        self._known = set(_KEYS)
+        self._failures: dict[str, Error] = {}
+
+    def run(self) -> Device:
+        wanted = [*(self._names("device") or [AUTO]), *self._names("fallback")]
+        try:
+            device = self._first_that_opens(wanted)
+        except Error:
+            for message in near_misses(self._config, self._known):
+                _warn(message)
+            raise
+        with contextlib.ExitStack() as undo:
+            undo.callback(device.close)  # A warning raises where the caller has made it an error.
+            for message in [*near_misses(self._config, self._known), *self._explain(device, wanted)]:
+                _warn(message)
+            undo.pop_all()
+        return device
+
+    def automatic(self) -> Iterator[str]:
+        priorities: dict[str, int] = {}
+        for name in self._catalogue.names():
+            try:
+                cls = self._catalogue.load(name)
+            except DeviceError as error:
+                Drivers.factory().report(str(error))
+                continue
+            if issubclass(cls, Driver) and cls.auto_priority is not None:
+                self._known |= cls.options or set()
+                priorities[name] = cls.auto_priority
+        yield from sorted(priorities, key=lambda name: -priorities[name])
+
+    def _names(self, key: str) -> list[str]:
+        row = Options(self._config).findGroup(key)
+        names = [value.asString() for value in row.tail()]
+        if row and (not names or not all(names) or (key == "device" and len(names) > 1)):
+            raise ConfigError(f"({row}) does not name one device; `yarpgpu devices` lists the names")
+        return names
+
+    def _first_that_opens(self, wanted: list[str]) -> Device:
+        tried = set()
+        for name in (n for w in wanted for n in (self.automatic() if w.casefold() == AUTO else [w])):
+            try:
+                cls = self._catalogue.load(name)
+                if cls not in tried:
+                    tried.add(cls)
+                    return self._open(self._catalogue.main_name(name), cls)
+            except ConfigError:
+                raise  # Another device would only hide the mistake.
+            except Error as error:
+                self._failures[name] = error
+        if len(self._failures) == 1:
+            raise next(iter(self._failures.values()))
+        reasons = "".join(f"\n  {name}: {error}" for name, error in self._failures.items())
+        raise DeviceError(f"no device opens:{reasons or ' no driver offers itself; reinstall yarpgpu'}")
+
+    def _open(self, name: str, cls: type[DeviceDriver]) -> Device:
+        image_keys = GPUDevice.options if issubclass(cls, Driver) else frozenset()
+        options = Options(self._config, {*_KEYS, *image_keys, *(cls.options or ())})
+        options.put("device", name)
+        try:
+            with contextlib.ExitStack() as undo:
+                driver = cls()
+                if driver.open(options) is False:
+                    raise DeviceError(f"driver {name} refused to open with {self._config}; check these keys")
+                undo.callback(driver.close)
+                gpu = GPUDevice(driver, name, options) if isinstance(driver, Driver) else None
+                undo.pop_all()
+        except (Error, Warning):
+            raise
+        except (Exception, SystemExit) as error:
+            raise DeviceError(
+                f"driver {name} failed to open ({type(error).__name__}: {error}); "
+                f"check its config, or report this to the author of {cls.__module__}"
+            ) from error
+        finally:
+            self._known |= options.known
+        return Device(name, driver, gpu)
+
+    def _explain(self, device: Device, wanted: list[str]) -> Iterator[str]:
+        """Log why drivers were passed over, and yield the reasons that the user can mend."""
+        for name in wanted:
+            if name.casefold() != AUTO and not self._catalogue.plugins(name):
+                yield f"using {device.name}; {self._catalogue.describe_missing(name)}"
+        for name, error in self._failures.items():
+            message = f"using {device.name}, since {name} does not open: {error}"
+            if isinstance(error, SetupError):
+                yield message
+            else:
+                _log.info("%s", message)
+
+
+def _warn(message: str) -> None:
+    """Warn at the caller's line, however many calls within this package lie between."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and Path(frame.f_code.co_filename).parent == Path(__file__).parent:
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, YarpgpuWarning, stacklevel=level)

@@ -1,0 +1,91 @@
+"""PolyDriver and `open`: the two ways to get a device."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from typing import TypeAlias, TypeVar, cast
+
+from yarpgpu.config import Bottle, Property
+from yarpgpu.dev.interfaces import IGPUDevice
+from yarpgpu.dev.opening import Device, open_device
+from yarpgpu.errors import DeviceError, Error
+
+Config: TypeAlias = str | Mapping[str, object] | Bottle | os.PathLike[str]
+_T = TypeVar("_T")
+
+
+class PolyDriver:
+    """Opens any device from a config, as in YARP. A failed open raises nothing: see `isValid` and `error`.
+
+    A config is a Property, a dict, a string such as "(device cuda) (w 640)", a device's bare name, a group
+    from `findGroup`, or the `Path` of an .ini file. The device works on its own copy.
+    """
+
+    def __init__(self, config: Config | None = None) -> None:
+        self._device: Device | None = None
+        self.error: Error | None = None
+        """Why the last `open` failed, or None."""
+        if config is not None:
+            self.open(config)
+
+    def open(self, config: Config) -> bool:
+        """Open a device and say whether that worked. One that is open already stays, and this fails."""
+        try:
+            if self._device is not None and self.isValid():
+                raise DeviceError(f"this PolyDriver already holds {self._device.name}; close it first")
+            self.close()
+            self._device, self.error = open_device(_as_property(config)), None
+        except Error as error:
+            self.error = error
+        return self.error is None
+
+    def close(self) -> bool:
+        """Close the device, and say whether there was one and it closed well. Closing twice is harmless."""
+        device, self._device = self._device, None
+        return device is not None and device.close()
+
+    def isValid(self) -> bool:
+        """Whether a device is open."""
+        return self._device is not None and not (self._device.gpu is not None and self._device.gpu.closed)
+
+    # A Callable, because type checkers take no abstract class for a `type`.
+    def view(self, interface: Callable[..., _T]) -> _T | None:
+        """The device as an instance of `interface`, or None where it lacks that or is not open."""
+        if not isinstance(interface, type):
+            raise TypeError(f"view takes a class such as IGPUDevice, not {interface!r}")
+        if self._device is None or not self.isValid():
+            return None
+        faces = (self._device.gpu, self._device.driver)
+        found = next((face for face in faces if face is not None and isinstance(face, interface)), None)
+        return cast("_T | None", found)
+
+    def __enter__(self) -> PolyDriver:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<PolyDriver {self._device.name if self._device and self.isValid() else 'not open'}>"
+
+
+def open(config: Config = "(device auto)") -> IGPUDevice:
+    """Open a device that runs programs, or raise why not. Use it in `with`, or `close` it."""
+    device = open_device(_as_property(config))
+    for face in (device.gpu, device.driver):
+        if isinstance(face, IGPUDevice):
+            return face
+    device.close()
+    raise DeviceError(f"{device.name} is not an IGPUDevice; open it with PolyDriver, and view what it offers")
+
+
+def _as_property(config: Config) -> Property:
+    if isinstance(config, os.PathLike):
+        settings = Property()
+        settings.fromConfigFile(config)
+        return settings
+    if isinstance(config, str) and re.fullmatch(r"\w[\w.-]*", config.strip()):
+        return Property({"device": config.strip()})
+    return Property(config)
