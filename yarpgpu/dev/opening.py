@@ -13,7 +13,7 @@ from typing import NamedTuple
 from yarpgpu.compute import GPUDevice
 from yarpgpu.config import Property
 from yarpgpu.dev.options import Options, near_misses
-from yarpgpu.dev.registry import AUTO, Drivers
+from yarpgpu.dev.registry import AUTO, Catalogue, Drivers
 from yarpgpu.driver import DeviceDriver, Driver
 from yarpgpu.errors import ConfigError, DeviceError, Error, SetupError, YarpgpuWarning
 
@@ -40,9 +40,15 @@ def open_device(config: Property) -> Device:
     return _Opening(config).run()
 
 
-def automatic_order() -> list[str]:
-    """The drivers that `auto` tries, in order."""
-    return list(_Opening(Property()).automatic())
+def automatic_order(catalogue: Catalogue) -> list[str]:
+    """The drivers that `auto` tries, in order. It has to import each to ask."""
+    priorities: dict[str, int] = {}
+    for name in catalogue.names():
+        with contextlib.suppress(DeviceError):
+            cls = catalogue.load(name)
+            if issubclass(cls, Driver) and cls.auto_priority is not None:
+                priorities[name] = cls.auto_priority
+    return sorted(priorities, key=lambda name: -priorities[name])
 
 
 class _Opening:
@@ -67,18 +73,18 @@ class _Opening:
             undo.pop_all()
         return device
 
-    def automatic(self) -> Iterator[str]:
-        priorities: dict[str, int] = {}
-        for name in self._catalogue.names():
-            try:
-                cls = self._catalogue.load(name)
-            except DeviceError as error:
-                Drivers.factory().report(str(error))
+    def _candidates(self, wanted: list[str]) -> Iterator[str]:
+        for name in wanted:
+            if name.casefold() != AUTO:
+                yield name
                 continue
-            if issubclass(cls, Driver) and cls.auto_priority is not None:
-                self._known |= cls.options or set()
-                priorities[name] = cls.auto_priority
-        yield from sorted(priorities, key=lambda name: -priorities[name])
+            order = automatic_order(self._catalogue)
+            # One of these may be the driver that the user expects.
+            for error in self._catalogue.broken.values():
+                Drivers.factory().report(str(error))
+            # A key for any of them is no misspelling, whichever opens.
+            self._known.update(key for choice in order for key in self._catalogue.load(choice).options or ())
+            yield from order
 
     def _names(self, key: str) -> list[str]:
         row = Options(self._config).findGroup(key)
@@ -89,7 +95,7 @@ class _Opening:
 
     def _first_that_opens(self, wanted: list[str]) -> Device:
         tried = set()
-        for name in (n for w in wanted for n in (self.automatic() if w.casefold() == AUTO else [w])):
+        for name in self._candidates(wanted):
             try:
                 cls = self._catalogue.load(name)
                 if cls not in tried:

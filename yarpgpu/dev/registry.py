@@ -80,6 +80,8 @@ class Catalogue:
     def __init__(self, plugins: list[Plugin], problems: list[str]) -> None:
         self._plugins = plugins
         self._problems = problems
+        self.broken: dict[str, DeviceError] = {}
+        """Why `load` failed, for each name that it failed for."""
 
     def names(self) -> list[str]:
         return sorted({plugin.name.casefold(): plugin.name for plugin in self._plugins}.values())
@@ -96,9 +98,16 @@ class Catalogue:
 
     def load(self, name: str) -> type[DeviceDriver]:
         """Import a driver, or raise the DeviceError that says why not."""
-        plugins = self.plugins(name)
-        if not plugins:
+        if not self.plugins(name):
             raise DeviceError(self.describe_missing(name))
+        try:
+            return self._import(name)
+        except DeviceError as error:
+            self.broken[name] = error
+            raise
+
+    def _import(self, name: str) -> type[DeviceDriver]:
+        plugins = self.plugins(name)
         if len({plugin.target for plugin in plugins}) > 1:
             rivals = " and ".join(f"{plugin.target} ({plugin.provider})" for plugin in plugins)
             raise DeviceError(f"the device name {name} is claimed by {rivals}; uninstall or rename one")
