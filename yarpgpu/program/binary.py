@@ -103,10 +103,10 @@ def _plain_attempts(binary: Binary, fitting: Cubin | None, request: Request) -> 
     attempts: _Attempts = [partial(from_own_ptx, "fatbin PTX", ptx) for ptx in binary.ptx[::order]]
     attempts += [partial(from_own_ptx, "debug PTX", ptx) for ptx in binary.debug_ptx[::order]]
     beside = paths_beside(binary.file.path) if binary.cubins else []
-    if request.defines:
-        beside = [path for path in beside if path.suffix == ".cu"]
-    if attempts or not beside:
-        request.refuse_options()
+    sources = [path for path in beside if path.suffix == ".cu"]
+    if (request.defines or not request.fmad) and sources and not attempts:
+        return [partial(sibling.stand_in, binary.cubins[0], sources[0], request)]
+    request.refuse_options()
     if fitting and not attempts:
         return [lambda: _machine_code(fitting, sibling.inform(fitting, beside, request), request)]
     return attempts + [partial(sibling.stand_in, binary.cubins[0], path, request) for path in beside]

@@ -72,7 +72,7 @@ class Cubin:
     def interface(self) -> Interface:
         """Kernels and variables, with the types that mangled names give away."""
         kernels, variables, declarations = [], [], {}
-        for symbol in self.elf.symbols():
+        for symbol in self.elf.symbols:
             if symbol.type == _STT_FUNC and symbol.other & _STO_CUDA_ENTRY:
                 kernels.append(self._kernel(symbol.name))
             elif _is_variable(symbol) and (key := declared_key(symbol.name)):
@@ -88,7 +88,7 @@ class Cubin:
             for section in self.elf.sections.values()
             if section.name.startswith((".text.", ".nv.constant2"))
         }
-        parts |= {symbol.name: _value(symbol) for symbol in self.elf.symbols() if _is_variable(symbol)}
+        parts |= {symbol.name: _value(symbol) for symbol in self.elf.symbols if _is_variable(symbol)}
         # Strings for printf and assert are left out, since they hold the path of the source.
         return {
             cxx.plain_symbols(name): data

@@ -14,6 +14,7 @@ from yarpgpu.errors import ProgramError
 
 MAGIC = b"\x7fELF"
 _EM_CUDA = 190
+_SHN_LORESERVE = 0xFF00
 _SHT_PROGBITS, _SHT_SYMTAB, _SHT_NOBITS = 1, 2, 8
 # Relocatable cubins have types of their own for global, local and shared memory, which take no file space.
 _TYPES_WITHOUT_CONTENT = {_SHT_NOBITS, 0x70000007, 0x70000009, 0x7000000A}
@@ -22,6 +23,8 @@ _HEADER = struct.Struct("<16sHHIQQQIHHHHHH")
 _SECTION = struct.Struct("<IIQQQQIIQQ")
 _SEGMENT = struct.Struct("<IIQQQQQQ")
 _SYMBOL = struct.Struct("<IBBHQQ")
+# SHT_RELA and SHT_REL: the place to patch and the symbol's index.
+_RELOCATIONS = {4: struct.Struct("<Q4xI8x"), 9: struct.Struct("<Q4xI")}
 _Header = namedtuple(
     "_Header",
     "ident type machine version entry phoff shoff flags ehsize phentsize phnum shentsize shnum shstrndx",
@@ -85,23 +88,13 @@ class Elf:
             for entry, content in zip(self._sections, contents, strict=True)
         ]
         self.sections = {section.name: section for section in self._by_index}
+        self.symbols = self._read_symbols()
+        """The symbols that the file defines."""
+        self._check_relocations()
 
     def content(self, section: str) -> bytes:
         """A section's bytes; none where it is missing."""
         return self.sections[section].data if section in self.sections else b""
-
-    def symbols(self) -> list[Symbol]:
-        """The symbols that the file defines."""
-        entry = next((entry for entry in self._sections if entry.type == _SHT_SYMTAB), None)
-        if entry is None or entry.size % _SYMBOL.size:
-            raise damaged(self.name, "it has no whole table of symbols")
-        names = self._by_index[entry.link].data
-        table = self.data[entry.offset : entry.offset + entry.size]
-        return [
-            Symbol(self._string(names, name), info & 0xF, other, self._by_index[index], offset, size)
-            for name, info, other, index, offset, size in _SYMBOL.iter_unpack(table)
-            if 0 < index < len(self._by_index)
-        ]
 
     def with_section(self, name: str, content: bytes) -> bytes:
         """The file with one more section, which is not loaded onto the GPU.
@@ -130,6 +123,32 @@ class Elf:
             append(_SEGMENT.pack(*segment._replace(offset=phoff if holds_table else segment.offset)))
         body[: _HEADER.size] = _HEADER.pack(*header._replace(shoff=shoff, phoff=phoff, shnum=len(sections)))
         return bytes(body)
+
+    def _read_symbols(self) -> list[Symbol]:
+        entry = next((entry for entry in self._sections if entry.type == _SHT_SYMTAB), None)
+        if entry is None or entry.size % _SYMBOL.size:
+            raise damaged(self.name, "it has no whole table of symbols")
+        names, symbols = self._by_index[entry.link].data, []
+        table = self.data[entry.offset : entry.offset + entry.size]
+        for start, info, other, index, offset, size in _SYMBOL.iter_unpack(table):
+            name = self._string(names, start)
+            if len(self._by_index) <= index < _SHN_LORESERVE:
+                raise damaged(self.name, f"the symbol {name!r} is in a section that it does not have")
+            if 0 < index < len(self._by_index):
+                symbols.append(Symbol(name, info & 0xF, other, self._by_index[index], offset, size))
+        return symbols
+
+    def _check_relocations(self) -> None:
+        """The driver writes where these say."""
+        for entry, section in zip(self._sections, self._by_index, strict=True):
+            layout = _RELOCATIONS.get(entry.type)
+            if layout is None:
+                continue
+            if entry.size % layout.size or entry.info >= len(self._sections):
+                raise damaged(self.name, f"{section.name} is no table of relocations")
+            room, count = self._sections[entry.info].size, self._sections[entry.link].size // _SYMBOL.size
+            if any(offset >= room or symbol >= count for offset, symbol in layout.iter_unpack(section.data)):
+                raise damaged(self.name, f"a relocation in {section.name} points outside the file")
 
     def _part(self, offset: int, size: int, what: str) -> bytes:
         if offset + size > len(self.data):

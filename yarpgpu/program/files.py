@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import codecs
 import os
+from importlib import import_module
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from yarpgpu import progs
 from yarpgpu.errors import ProgramError
 from yarpgpu.program import elf, fatbin
 from yarpgpu.program.request import is_ptx
 from yarpgpu.program.source import decode
 
-_SHIPPED = Path(progs.__file__).parent
+_SHIPPED = Path(import_module("yarpgpu.progs").__path__[0])
 _KINDS = "Programs are .cubin, .fatbin, .ptx and .cu files."
 
 

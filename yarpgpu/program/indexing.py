@@ -75,7 +75,7 @@ class _Flow:
             returns = bool(operands) and isinstance(operands[0], Group)
             callee, arguments, *_ = *operands[returns:], None, None
             function = self._functions.get(callee.name) if isinstance(callee, Symbol) else None
-            given = arguments.items if isinstance(arguments, Group) else ()
+            given: Sequence[Operand] = arguments.items if isinstance(arguments, Group) else ()
             result = _UNKNOWN
             if function:
                 result = self.call(function, tuple(_read(operand, values) for operand in given), depth + 1)

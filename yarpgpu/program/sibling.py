@@ -29,7 +29,8 @@ def stand_in(cubin: Cubin, path: Path, request: Request) -> Executable:
     """Run the file at `path` in the cubin's place. Raises Unusable where it is not the cubin's source."""
     executable, is_proven = _load(cubin, path, request)
     warn(
-        f"{request.name} has no code for {request.target.architecture}, so {path} runs in its place. "
+        f"{path} runs on {request.target.architecture} in place of {request.name}, a cubin for "
+        f"{cubin.architecture} with no PTX. "
         + ("It compiles to the same code. " if is_proven else "It may have been edited since. ")
         + "`yarpgpu build` makes a cubin that runs everywhere."
     )
@@ -43,8 +44,6 @@ def inform(cubin: Cubin, beside: list[Path], request: Request) -> Interface:
         try:
             twin, is_proven = _load(cubin, path, request)
         except Unusable as problem:
-            if request.defines:
-                raise
             warn(f"{request.name} runs as it was built, without help from its source: {problem}.")
             continue
         if not is_proven:

@@ -17,8 +17,7 @@ from typing import Any
 from yarpgpu.errors import ProgramError
 
 MAIN_FILE = "main.cu"
-SOURCE_FOLDER = "source"
-"""Where `stage` puts the folder in which the source's own quoted includes are looked for first."""
+_STAGED_SOURCE = "source/yarpgpu-source.cu"
 
 _INCLUDE = re.compile(
     r"""(?: ^[ \t]*(?:/\*.*?\*/[ \t]*)?\#[ \t]*include\b | __has_include[ \t]*\( )
@@ -63,22 +62,32 @@ class Source:
         return source
 
     def stage(self, into: Path) -> list[str]:
-        """Write MAIN_FILE, SOURCE_FOLDER and the include folders, whose names this returns."""
+        """Write MAIN_FILE and all that it includes. Returns the include folders, relative to `into`."""
         if self.trees:
-            for number, tree in enumerate(self.trees):
-                (into / str(number)).symlink_to(tree)
+            self._link_trees(into)
         else:
             for folder in (*self.folders, *map(os.path.dirname, self.headers)):
                 (into / folder).mkdir(parents=True, exist_ok=True)
             for name, text in self.headers.items():
                 _write(into / name, _line_directive(self._shown(name)) + text)
-        links = [SOURCE_FOLDER, *(f"include{number}" for number in range(1, len(self.folders)))]
+        links = ["source", *(f"include{number}" for number in range(1, len(self.folders)))]
         for link, folder in zip(links, self.folders, strict=True):
             (into / link).symlink_to(folder)
+        _write(into / _STAGED_SOURCE, _line_directive(self.file_name) + self.text)
         defines = "".join(f"#define {name} {value}\n" for name, value in self.defines.items())
-        main = _line_directive("defines") + defines + _line_directive(self.file_name) + self.text
-        _write(into / MAIN_FILE, main)
+        _write(into / MAIN_FILE, f'{_line_directive("defines")}{defines}#include "{_STAGED_SOURCE}"')
         return links[1:]
+
+    def _link_trees(self, into: Path) -> None:
+        """Link to the real files. The folders down to the source's are made anew, to be written in."""
+        (into / self.folders[0]).mkdir(parents=True)
+        links = {into / str(number): Path(tree) for number, tree in enumerate(self.trees)}
+        while links:
+            link, real = links.popitem()
+            if link.exists():
+                links |= {link / entry.name: entry for entry in real.iterdir()}
+            elif link.name != Path(_STAGED_SOURCE).name:
+                link.symlink_to(real)
 
     def _shown(self, header: str) -> str:
         """A header's name in messages: from the source's folder, or else from the top of its tree."""
@@ -140,11 +149,13 @@ def gather(
         for quoted, angled in _INCLUDE.findall(content):
             name = quoted or angled
             is_whole &= bool(name)
-            folder, header = _find(name, [home, *folders[1:], folders[0]] if quoted else folders[1:])
-            if folder and header and header not in found:
+            base, header = _find(name, [home, *folders[1:]] if quoted else folders[1:])
+            if not base or not header:
+                continue
+            reached.add(Path(os.path.commonpath([base, header])) if name[0] != "/" else header.parent)
+            if header not in found:
                 found[header] = _read_header(header)
                 waiting.append((found[header], header.parent))
-                reached.add(Path(os.path.commonpath([folder, header])) if name[0] != "/" else header.parent)
     tops = {top for top in reached if not reached.intersection(top.parents)}
     trees = list(dict.fromkeys(next(t for t in tops if p.is_relative_to(t)) for p in (*folders, *found)))
 

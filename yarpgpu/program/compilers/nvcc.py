@@ -16,7 +16,7 @@ from pathlib import Path
 from yarpgpu.program import cxx
 from yarpgpu.program.architecture import Architecture
 from yarpgpu.program.compilers.base import CompileError, Compiler, Output
-from yarpgpu.program.source import MAIN_FILE, SOURCE_FOLDER
+from yarpgpu.program.source import MAIN_FILE
 
 # The environment variables by which nvcc and its host compiler take options.
 _SETTINGS = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "CPATH", "CPLUS_INCLUDE_PATH")
@@ -56,8 +56,7 @@ class Nvcc(Compiler):
             return self._assemble(ptx, Path(folder), options)
 
     def _compile(self, folder: Path, include_folders: list[str], options: list[str]) -> Output:
-        # With -I, a header of the user's such as features.h would hide the C library's.
-        search = [f"--compiler-options=-iquote{SOURCE_FOLDER}", *(f"-I{name}" for name in include_folders)]
+        search = [f"-I{name}" for name in include_folders]
         self._run(["--ptx", *options, *search, MAIN_FILE, "-o", "main.ptx"], folder)
         ptx = cxx.plain_symbols((folder / "main.ptx").read_text("ascii", "replace"))
         return Output(ptx, self._assemble(ptx, folder, options))

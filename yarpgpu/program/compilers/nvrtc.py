@@ -11,7 +11,7 @@ from typing import Any
 from yarpgpu.errors import ProgramError
 from yarpgpu.program.compilers.base import CompileError, Compiler, Output
 from yarpgpu.program.compilers.stand_ins import STAND_INS
-from yarpgpu.program.source import MAIN_FILE, SOURCE_FOLDER
+from yarpgpu.program.source import MAIN_FILE
 
 _log = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ class Nvrtc(Compiler):
         stand_ins.mkdir()
         for name, text in STAND_INS.items():
             (stand_ins / name).write_text(f"#pragma once\n{text}\n")
-        search = [folder / name for name in (SOURCE_FOLDER, *include_folders)]
+        search = [folder, *(folder / name for name in include_folders)]
         options = [
             *options,
             *(f"--include-path={path}" for path in (*search, *self._header_folders, stand_ins)),
@@ -77,4 +77,4 @@ class Nvrtc(Compiler):
         status, *results = getattr(self._api, function)(*arguments)
         if status:
             raise ProgramError(f"{function} failed with {status.name}. Reinstall NVRTC, or use nvcc.")
-        return results
+        return list(results)
