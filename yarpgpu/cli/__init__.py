@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib
 import logging
+import sys
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -48,7 +49,7 @@ class _Main(click.Group):
 class _Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         # On a terminal, first wipe the line: it may hold a progress bar, which then draws itself again.
-        wipe = "\r\x1b[K" if click.get_text_stream("stderr").isatty() else ""
+        wipe = "\r\x1b[K" if sys.stderr.isatty() else ""
         click.echo(f"{wipe}{record.levelname.capitalize()}: {self.format(record)}", err=True)
 
 

@@ -24,8 +24,9 @@ class Job(NamedTuple):
     output: Path
 
 
-def plan(inputs: Sequence[Path], output: str, input_count: int, suffix: str | None) -> list[Job]:
-    """Return the jobs, with their output folder made. `suffix` replaces that of the names in that folder."""
+def plan(inputs: Sequence[Path], output: str, input_count: int, kind: str | None) -> list[Job]:
+    """Return the jobs, with their output folder made. `kind` replaces the suffixes in that folder."""
+    suffix = None if kind is None else _written_suffix(kind)
     groups = _group(inputs, input_count)
     target = Path(output)
     many = len(groups) > 1 or any(path.is_dir() for path in inputs)
@@ -42,6 +43,13 @@ def plan(inputs: Sequence[Path], output: str, input_count: int, suffix: str | No
     _refuse_overwrites(jobs)
     jobs[0].output.parent.mkdir(parents=True, exist_ok=True)
     return jobs
+
+
+def _written_suffix(kind: str) -> str:
+    suffix = "." + kind.lower().removeprefix(".")
+    if suffix != ".npy" and Image.registered_extensions().get(suffix) not in Image.SAVE:
+        raise ArgumentError(f"--format {kind} cannot be written; use png, jpg, tiff, npy or the like")
+    return suffix
 
 
 def _group(inputs: Sequence[Path], input_count: int) -> list[tuple[Path, ...]]:
@@ -74,7 +82,9 @@ def _suffixes() -> set[str]:
     """Those of still images. Pillow also lists formats that it only writes or only recognises."""
     undecoded = {"BUFR", "GRIB", "HDF5", "MPEG"}
     known = Image.registered_extensions()
-    return {suffix for suffix, kind in known.items() if kind in Image.OPEN and kind not in undecoded} | {".mpo"}
+    return {suffix for suffix, kind in known.items() if kind in Image.OPEN and kind not in undecoded} | {
+        ".mpo"
+    }
 
 
 def _refuse_overwrites(jobs: list[Job]) -> None:
