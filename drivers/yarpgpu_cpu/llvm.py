@@ -85,7 +85,9 @@ TRUE, FALSE = constant(I1, 1), constant(I1, 0)
 class Builder:
     """The body of one function, and the declarations that it needs."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, converts_half: bool = False) -> None:
+        self.converts_half = converts_half
+        """Whether the processor converts between half and float: any AArch64, or an x86 with F16C."""
         self.declarations: dict[str, str] = {}
         self.label = "start"
         """The block being written."""

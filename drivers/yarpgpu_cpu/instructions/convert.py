@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from yarpgpu_cpu.instructions.formats import DOUBLE, ROUNDINGS, SINGLE, decode, format_of, write
 from yarpgpu_cpu.instructions.integer import INTEGERS
-from yarpgpu_cpu.instructions.rounding import redirect, to_odd, two_sum
+from yarpgpu_cpu.instructions.rounding import redirect, two_sum
 from yarpgpu_cpu.instructions.table import Spelling, Table
 from yarpgpu_cpu.instructions.words import each_element, halves, join, limits, saturate, shift
-from yarpgpu_cpu.llvm import F32, F64, Builder, Value, constant, integer
+from yarpgpu_cpu.llvm import F32, F64, FALSE, Builder, Value, constant, integer
 
 CONVERT = Table("Data Movement and Conversion Instructions")
 
@@ -46,14 +46,15 @@ def _integer_to_float(ir: Builder, s: Spelling, a: Value) -> Value:
     if a.type.bits < 64:
         float_will_do = s.type != "f64" and (a.type.bits < 32 or (s.type, rounding) == ("f32", "rn"))
         return _result(ir, s, ir.cast(cast, a, F32 if float_will_do else F64))
+    if s.type != "f64":
+        # Gather the bits that a double might lose into one that it keeps, so as to round only once.
+        sticky = ir.op("and", ir.op("or", a, ir.op("add", ir.op("and", a, 0x7FF), 0x7FF)), ~0x7FF)
+        size = ir.intrinsic("abs", a, FALSE) if signed else a
+        a = ir.select(ir.compare("ult", size, 1 << 53), a, sticky)
     # Each half converts exactly, and as a vector, which 64 bits do not before AVX-512.
     low, high = halves(ir, a)
     x, error = two_sum(ir, ir.op("fmul", ir.cast(cast, high, F64), 2.0**32), ir.cast("uitofp", low, F64))
-    if s.type != "f64":
-        x = to_odd(ir, x, error)
-    elif rounding != "rn":
-        x = redirect(ir, x, error, rounding)
-    return _result(ir, s, x)
+    return _result(ir, s, redirect(ir, x, error, rounding) if s.type == "f64" and rounding != "rn" else x)
 
 
 def _truncate_to_64(ir: Builder, x: Value) -> Value:

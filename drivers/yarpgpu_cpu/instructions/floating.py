@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from functools import reduce
 
 from yarpgpu_cpu.instructions.formats import (
@@ -74,6 +75,30 @@ def _rounded(ir: Builder, name: str, rounding: str, *x: Value) -> Value:
     return redirect(ir, nearest, _double_error(ir, name, nearest, *x), rounding)
 
 
+def _is_whole(a: Value) -> bool:
+    """Whether a float is a literal whole number, other than zero and far from overflow."""
+    if a.known is None:
+        return False
+    number: float = struct.unpack("<f", struct.pack("<I", a.known))[0]
+    return number.is_integer() and 1 <= abs(number) < 2**64
+
+
+def _fma_of_whole_numbers(ir: Builder, rounding: str, x: Value, y: Value, z: Value) -> Value:
+    """A directed fma without doubles. Maths libraries take floors this way, expf among them.
+
+    With whole `y` and `z` nothing underflows. The error is x * y + gap + rest; where its first two terms all
+    but cancel the third, they are within an ulp of each other and their fma is exact. So its sign is right.
+    """
+    if rounding == "rm":
+        return negate(ir, _fma_of_whole_numbers(ir, "rp", negate(ir, x), y, negate(ir, z)))
+    nearest = ir.intrinsic("fma", x, y, z)
+    gap, rest = two_sum(ir, z, negate(ir, nearest))
+    error = ir.op("fadd", ir.intrinsic("fma", x, y, gap), rest)
+    # That is NaN after an overflow. This is then infinite, unless `x` was so already.
+    overflow = ir.intrinsic("fma", x, y, negate(ir, nearest))
+    return redirect(ir, nearest, ir.select(ir.compare("ord", error, error), error, overflow), rounding)
+
+
 @FLOAT.form(f"add|sub|mul {ROUNDINGS}? ftz? sat? f32", "T = T T")
 @FLOAT.form(f"add|sub|mul {ROUNDINGS}? f64", "T = T T")
 @FLOAT.form(f"fma|mad {ROUNDINGS} ftz? sat? f32", "T = T T T")
@@ -88,6 +113,8 @@ def _arithmetic(ir: Builder, s: Spelling, *operands: Value) -> Value:
         s = s.without("ftz")  # rcp takes it, to no effect.
     x = [read(ir, s, a) for a in operands]
     name, rounding = s.opcode, s.choice(ROUNDINGS, "rn")
+    if s.type == "f32" and rounding != "rn" and len(x) == 3 and all(map(_is_whole, operands[1:])):
+        return write(ir, s.without("ftz"), _fma_of_whole_numbers(ir, rounding, *x))
     if name == "mad":
         name = "fma"
     elif name == "rcp":

@@ -1,7 +1,7 @@
 """Floating-point formats, and the way between their bits and LLVM's float and double.
 
-Formats narrower than float are converted with integer arithmetic. LLVM's own half and bfloat call helpers
-of a C compiler's run-time library on some processors, and a Python process need not have those.
+Formats narrower than float are converted with integer arithmetic, unless the processor is known to have an
+instruction. Without one, LLVM calls a C compiler's run-time library, which a Python process need not have.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from yarpgpu_cpu.instructions.table import Spelling
-from yarpgpu_cpu.llvm import F32, F64, Builder, Value, constant
+from yarpgpu_cpu.llvm import F16, F32, F64, Builder, Value, constant
 
 ROUNDINGS = "rn|rz|rm|rp"
 
@@ -43,11 +43,11 @@ class Format(NamedTuple):
         return self.sign - (1 << self.fraction) if self.has_infinity else self.nan
 
 
-SINGLE, DOUBLE = Format(32, 23), Format(64, 52)
+HALF, SINGLE, DOUBLE = Format(16, 10), Format(32, 23), Format(64, 52)
 _FORMATS = {
     "e4m3": Format(8, 3, has_infinity=False),
     "e5m2": Format(8, 2),
-    "f16": Format(16, 10),
+    "f16": HALF,
     "bf16": Format(16, 7),
     "tf32": Format(19, 10),
     "f32": SINGLE,
@@ -88,6 +88,8 @@ def decode(ir: Builder, format_: Format, a: Value, *, ftz: bool = False) -> Valu
         a = flush(ir, format_, a)
     if format_.bits >= 32:
         return ir.as_float(a)
+    if format_ == HALF and ir.converts_half:
+        return ir.cast("fpext", ir.as_float(a), F32)
     a, gap = ir.resize(a, 32), SINGLE.fraction - format_.fraction
     if format_.bias == SINGLE.bias:
         return ir.as_float(ir.op("shl", a, gap))
@@ -108,6 +110,8 @@ def encode(ir: Builder, format_: Format, x: Value, rounding: str = "rn", *, fini
         return ir.as_integer(ir.cast("fpext", x, F64) if format_ == DOUBLE else x)
     if format_ == SINGLE and rounding == "rn":
         return ir.as_integer(ir.cast("fptrunc", x, F32))
+    if format_ == HALF and ir.converts_half and (x.type.bits, rounding, finite) == (32, "rn", False):
+        return ir.as_integer(ir.cast("fptrunc", x, F16))
     source, bits = native(x), ir.as_integer(x)
     magnitude = ir.op("and", bits, source.sign - 1)
     scaled, dropped = _align(ir, source, format_, magnitude)

@@ -80,7 +80,7 @@ def _lowerings(opcode: str, modifiers: tuple[str, ...], selectors: tuple[str, ..
             selector if selector[0] == "-" else "." + selector for selector in selectors if selector
         )
         raise Unsupported(f"its operands cannot have these selectors or signs: {found}")
-    return [form.lower(spelling, modifiers) for form in forms]
+    return sorted((form.lower(spelling, modifiers) for form in forms), key=lambda found: len(found.operands))
 
 
 def _selects(form: Form, written: str) -> bool:

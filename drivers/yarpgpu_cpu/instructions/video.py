@@ -1,11 +1,15 @@
-"""Video instructions: arithmetic on selected bytes and half-words, with a second operation or a merge."""
+"""Video instructions: arithmetic on selected bytes and half-words, with a second operation or a merge.
+
+Current GPUs have no scalar video unit, and what ptxas puts in its place departs from the manual where values
+overflow or signs mix. The lowerings follow the GPU; each such place is marked "On the GPU".
+"""
 
 from __future__ import annotations
 
 from yarpgpu_cpu.instructions.bits import bit_count
 from yarpgpu_cpu.instructions.compare import ORDERS, compare_integers
 from yarpgpu_cpu.instructions.table import Spelling, Table
-from yarpgpu_cpu.instructions.words import field, join, saturate
+from yarpgpu_cpu.instructions.words import field, join, limits, saturate
 from yarpgpu_cpu.llvm import FALSE, Builder, Value
 
 SCALAR = Table("Scalar Video Instructions")
@@ -52,24 +56,39 @@ def _parts(ir: Builder, s: Spelling, *sources: Value) -> list[Value]:
     return parts
 
 
+def _saturated(ir: Builder, s: Spelling, result: Value, bits: int) -> Value:
+    if s.opcode == "vshl":  # On the GPU, only 34 bits get this far.
+        result = field(ir, result, 0, 34, signed=True)
+    if s.opcode in ("vshl", "vshr"):  # On the GPU, shifts saturate to a word even before a merge.
+        return saturate(ir, result, 32, s.signed)
+    if bits < 32:  # On the GPU, a negative value becomes the largest.
+        return ir.intrinsic("umin", result, limits(bits, s.signed)[1])
+    # On the GPU, too large an unsigned value wraps.
+    return saturate(ir, result, 32, True) if s.signed else ir.intrinsic("smax", result, 0)
+
+
 def _scalar(ir: Builder, s: Spelling, a: Value, b: Value, c: Value | None = None) -> Value:
     target = _selector(s, 0)
     bits = _PART_BITS[target[0]] if target else 32
-    signed = s.signed and s.opcode != "vset"
     result = _operate(ir, s, *_parts(ir, s, a, b))
     if s.has("sat"):
-        result = saturate(ir, result, bits, signed)
+        result = _saturated(ir, s, result, bits)
+    word = ir.resize(result, 32)
     if c is None:
-        return ir.resize(result, 32)
+        return word
     if target:
         start = int(target[1]) * bits
         mask = (1 << bits) - 1 << start
-        return ir.op(
-            "or", ir.op("and", ir.op("shl", ir.resize(result, 32), start), mask), ir.op("and", c, ~mask)
-        )
-    c = ir.resize(c, 64, signed=signed)
-    second = ir.op("add", result, c) if s.has("add") else ir.intrinsic("s" + s.choice("min|max"), result, c)
-    return ir.resize(second, 32)
+        # On the GPU, .h1 takes the result's high half.
+        placed = word if target == "h1" else ir.op("shl", word, start)
+        return ir.op("or", ir.op("and", placed, mask), ir.op("and", c, ~mask))
+    if s.has("add"):
+        return ir.op("add", word, c)
+    if s.opcode in ("vadd", "vsub") or (s.opcode in ("vshl", "vshr") and s.has("sat")):
+        # On the GPU, these keep one word, and extend its sign.
+        result = ir.resize(word, 64, signed=True)
+    extreme = s.type[0] + s.choice("min|max")
+    return ir.resize(ir.intrinsic(extreme, result, ir.resize(c, 64, signed=s.signed)), 32)
 
 
 for _pattern in (
@@ -87,14 +106,15 @@ for _pattern in (
 def _vmad(ir: Builder, s: Spelling, a: Value, b: Value, c: Value) -> Value:
     minus_a, minus_b, minus_c = (selector.startswith("-") for selector in s.selectors[1:] or ("",) * 3)
     signed = any(_sources_signed(s)) or minus_a != minus_b or minus_c
-    total = ir.op("mul", *_parts(ir, s, a, b))
+    # On the GPU, whole words count as signed whatever their type.
+    total = ir.op("mul", *(field(ir, part, 0, 32, signed=True) for part in _parts(ir, s, a, b)))
     if minus_a != minus_b:
         total = ir.op("sub", 0, total)
-    total = ir.op("sub" if minus_c else "add", total, ir.resize(c, 64, signed=signed))
+    total = ir.op("sub" if minus_c else "add", total, ir.resize(c, 64, signed=True))
     total = ir.op("add", total, int(s.has("po")))
     total = ir.op("ashr" if signed else "lshr", total, int(s.choice("shr7|shr15", "shr0")[3:]))
     if s.has("sat"):
-        total = saturate(ir, total, 32, True) if signed else ir.intrinsic("umin", total, 2**32 - 1)
+        total = saturate(ir, total, 32, signed)
     return ir.resize(total, 32)
 
 
