@@ -1,0 +1,80 @@
+"""The cpu driver gives the answers that a GPU gave."""
+
+import re
+
+import pytest
+from referee import answers, kernels
+from referee.cases import all_cases, batches
+from referee.judge import disagreements
+from referee.operands import operands
+
+# In the tables, but not assembled for the GPU that was asked.
+_UNRECORDED = [
+    r"(min|max)(\.ftz)?(\.NaN)?(\.abs)?\.f32 d32, a32, b32, \w+",  # From sm_100.
+    r"cvt\.r[nz](\.relu)?\.satfinite\.tf32\.f32 .*",  # From sm_100.
+    r"cvt\.sat\.[su]\d+\.[su]\d+ .*",  # ptxas forbids .sat where it could change nothing.
+    r"v.*\.b1024.*",  # ptxas reads this selector as a type.
+]
+
+
+@pytest.fixture(scope="module")
+def recorded():
+    return answers.load()
+
+
+def _batches(cases):
+    return pytest.mark.parametrize("cases", list(batches(cases, 96)), ids=lambda cases: cases[0].spelling)
+
+
+def _replay(launch, recorded, cases, *, uniform):
+    cases = [case for case in cases if case.text not in recorded.refused]
+    tables = [operands(case, recorded.about["depth"]) for case in cases]
+    results = kernels.run(launch, cases, tables, uniform=uniform)
+    return [
+        line
+        for case, table, ours in zip(cases, tables, results, strict=True)
+        for line in disagreements(case, table, ours, recorded.results[case.text])
+    ]
+
+
+def test_every_spelling_was_put_to_the_gpu(recorded):
+    asked = {*recorded.results, *recorded.refused}
+    assert {case.text for case in all_cases()} == asked, "the tables changed: run referee.record on a GPU"
+    assert [text for text in recorded.refused if not re.fullmatch("|".join(_UNRECORDED), text)] == []
+
+
+@_batches(all_cases())
+def test_operands_that_vary_by_lane(launch, recorded, cases):
+    wrong = _replay(launch, recorded, cases, uniform=False)
+    assert not wrong, "\n".join(wrong)
+
+
+def _sample():
+    """Scalars take paths of their own in integer products and quotients; elsewhere a few cases will do."""
+    for index, case in enumerate(all_cases()):
+        if re.match(r"(mul|madc?)\.hi|(div|rem)\.[su]\d+ .*b\d+$", case.text) or index % 7 == 0:
+            yield case
+
+
+@_batches(_sample())
+def test_uniform_operands(launch, recorded, cases):
+    wrong = _replay(launch, recorded, cases, uniform=True)
+    assert not wrong, "\n".join(wrong)
+
+
+@pytest.mark.parametrize(
+    ("text", "change"),
+    [
+        ("add.rz.f32 d32, a32, b32", 1),
+        ("mul.f16x2 d32, a32, b32", 1 << 16),
+        ("ex2.approx.f32 d32, a32", 16),
+        ("min.f64 d64, a64, b64", 1 << 63),
+    ],
+)
+def test_the_judge_notices_a_small_error(recorded, text, change):
+    (case,) = (case for case in all_cases() if case.text == text)
+    table, right = operands(case, recorded.about["depth"]), recorded.results[text]
+    wrong = right.copy()
+    wrong[0, 0] ^= type(wrong[0, 0])(change)
+    assert not disagreements(case, table, right, right)
+    assert len(disagreements(case, table, wrong, right)) == 1
