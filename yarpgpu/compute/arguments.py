@@ -1,0 +1,187 @@
+"""Checks a call's values against a kernel's parameters, and gives its NumPy arrays device memory."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from yarpgpu.compute.array import DeviceArray, check_writable, span_on
+from yarpgpu.compute.hostmemory import Array, address_of, as_bytes, is_packed, native, overlap
+from yarpgpu.compute.messages import describe
+from yarpgpu.compute.session import Session
+from yarpgpu.compute.transfers import Transfers
+from yarpgpu.compute.values import element_dtype, packer
+from yarpgpu.driver import Argument, Span
+from yarpgpu.errors import ArgumentError
+from yarpgpu.program.model import CType, Parameter
+
+POINTER_SIZE = 8
+_NULL = bytes(POINTER_SIZE)
+
+
+class HostArgument(NamedTuple):
+    """A NumPy array that has passed its checks, and has no device memory yet."""
+
+    array: Array
+    const: bool
+    place: str
+
+
+Checked: TypeAlias = Argument | HostArgument
+Converter: TypeAlias = Callable[[Any], Checked]
+
+
+class Pointer:
+    """The rules of one pointer parameter. Where its type is unknown, any array will do."""
+
+    def __init__(self, session: Session, ctype: CType | None, place: str) -> None:
+        self._session = session
+        self.place = place
+        self.pointee = ctype.pointee if ctype else None
+        self.const = self.pointee is not None and self.pointee.const
+        self.dtype = element_dtype(self.pointee)
+        self._count = self.pointee.count if self.pointee else 1
+        self._plain_dtype = self.dtype if self._count == 1 else None
+        # float2 and float4 are aligned to their size, float3 only to a float.
+        elements = self._count if self._count != 3 else 1
+        self._alignment = 1 if self.dtype is None else min(16, self.dtype.itemsize * elements)
+
+    def __call__(self, value: Any) -> Checked:
+        if isinstance(value, DeviceArray):
+            if value._dtype is not self._plain_dtype:
+                self.check_elements(value._shape, value._dtype)
+            return self.span(value)
+        if isinstance(value, np.ndarray):
+            self.check_elements(value.shape, native(value.dtype))
+            return HostArgument(np.asarray(value), self.const, self.place)
+        if value is None:
+            return _NULL
+        raise ArgumentError(
+            f"{self.place}: got {describe(value)}; pass a NumPy array, a device array or None"
+        )
+
+    def span(self, array: DeviceArray) -> Span:
+        span = span_on(self._session, array, self.place)
+        if span.offset % self._alignment:
+            raise ArgumentError(
+                f"{self.place}: the slice starts {span.offset} bytes into its array; "
+                f"start it at a multiple of {self._alignment} bytes"
+            )
+        return span
+
+    def check_elements(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
+        if wanted := self._wanted_instead(shape, dtype):
+            raise ArgumentError(f"{self.place}: got an array of {dtype} with shape {shape}; pass {wanted}")
+
+    def takes(self, dtype: np.dtype[Any]) -> bool:
+        """Whether these are the elements that it points to."""
+        if self.pointee and self.pointee.spelling.removeprefix("const ") == "char":
+            return dtype.kind in "iuS" and dtype.itemsize == 1  # C leaves the sign of a plain char open.
+        return self.dtype is None or dtype == self.dtype
+
+    def _wanted_instead(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> str | None:
+        if dtype.hasobject:
+            return "an array of numbers or records"
+        if self.pointee is None or self.pointee.size is None:
+            return None
+        size, count = self.pointee.size, self._count
+        if self.dtype is None:
+            # A struct may wrap one number, as __half does, or two, as a complex type does.
+            return None if dtype.itemsize == size else f"records of {size} bytes, not {dtype.itemsize}"
+        if count == 1:
+            return None if self.takes(dtype) else f"an array of {self.dtype}"
+        if dtype == self.dtype:
+            whole = shape[-1] == count if len(shape) > 1 else math.prod(shape) % count == 0
+        elif dtype.kind == "c":
+            whole = count == 2 and self.dtype.kind == "f" and dtype.itemsize == size
+        else:
+            fields = [dtype[name].base for name in dtype.names or ()]
+            whole = dtype.itemsize == size and set(fields) == {self.dtype}
+        return None if whole else f"{self.dtype} with a last axis of {count}, or flat in groups of {count}"
+
+
+def place_of(kernel: str, index: int, parameter: Parameter) -> str:
+    """What messages call a parameter."""
+    return f"{kernel}, argument {index + 1} ({declaration_of(parameter)})"
+
+
+def declaration_of(parameter: Parameter) -> str:
+    spelling = parameter.type.spelling if parameter.type else f"<{parameter.size} bytes>"
+    return f"{spelling} {parameter.name}" if parameter.name else spelling
+
+
+def may_be_pointer(parameter: Parameter) -> bool:
+    return parameter.type.kind == "pointer" if parameter.type else parameter.size == POINTER_SIZE
+
+
+def converter(session: Session, parameter: Parameter, place: str) -> Converter:
+    """Return the function that checks values for one parameter."""
+    if not may_be_pointer(parameter):
+        return packer(parameter.type, parameter.size, place)
+    pointer = Pointer(session, parameter.type, place)
+    if parameter.type:
+        return pointer
+    pack = packer(None, parameter.size, place)
+    return lambda value: (pointer if value is None or isinstance(value, np.ndarray | DeviceArray) else pack)(
+        value
+    )
+
+
+def place_on_device(arguments: Sequence[Checked], transfers: Transfers) -> list[Argument]:
+    """Give each NumPy array memory, and arrange for the kernel's changes to come back."""
+    uses: dict[object, list[HostArgument]] = {}
+    keys = [_identity(a.array) if isinstance(a, HostArgument) else None for a in arguments]
+    for key, argument in zip(keys, arguments, strict=True):
+        if isinstance(argument, HostArgument):
+            uses.setdefault(key, []).append(argument)
+    # Of the uses of one array, the one that asks most decides how it travels.
+    leaders = {
+        key: max(same, key=lambda use: (_is_written(use), not use.const)) for key, same in uses.items()
+    }
+    for leader in filter(_is_written, leaders.values()):
+        check_writable(leader.array, leader.place)
+    for first, second in itertools.combinations(leaders.values(), 2):
+        if (_is_written(first) or _is_written(second)) and overlap(first.array, second.array):
+            raise ArgumentError(
+                f"{second.place}: the array overlaps that of {first.place}, and the kernel may write to one; "
+                "pass the very same array twice, a copy, or slices of a device array"
+            )
+    spans = {key: _send(leader, transfers) for key, leader in leaders.items()}
+    return [spans[key] if isinstance(a, HostArgument) else a for key, a in zip(keys, arguments, strict=True)]
+
+
+def _identity(array: Array) -> object:
+    layout = array.nbytes if is_packed(array) else (array.shape, array.strides, array.dtype)
+    return address_of(array), layout
+
+
+def _is_written(argument: HostArgument) -> bool:
+    return not argument.const and argument.array.flags.writeable
+
+
+def _send(argument: HostArgument, transfers: Transfers) -> Span:
+    array = argument.array
+    if argument.const:
+        return transfers.read_only(array)
+    if array.flags.writeable:
+        return transfers.read_write(array)
+    packed = np.asarray(array, native(array.dtype), order="C")
+    span = transfers.private_copy(packed)
+    transfers.afterwards(partial(_check_unchanged, packed, span, transfers, argument.place))
+    return span
+
+
+def _check_unchanged(before: Array, span: Span, transfers: Transfers, place: str) -> None:
+    after = np.empty_like(before)
+    transfers.download(after, span)
+    if before.dtype.names:  # Copies of records leave out their padding.
+        changed = any(before[name].tobytes() != after[name].tobytes() for name in before.dtype.names)
+    else:
+        changed = not np.array_equal(as_bytes(before), as_bytes(after))
+    if changed:
+        raise ArgumentError(f"{place}: the kernel wrote to a read-only array, in vain; pass a writable one")

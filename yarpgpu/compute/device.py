@@ -1,0 +1,179 @@
+"""IGPUDevice, written once for every driver. The interface documents each method."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from yarpgpu.compute.array import DeviceArray, Shape, allocate, parse_dtype, parse_shape
+from yarpgpu.compute.execute import execute
+from yarpgpu.compute.hostmemory import Array, HostLease
+from yarpgpu.compute.messages import describe
+from yarpgpu.compute.program import Program
+from yarpgpu.compute.session import Session
+from yarpgpu.compute.settings import DEFAULT_SIDE, Settings, whole_number
+from yarpgpu.compute.values import convert_array
+from yarpgpu.dev.interfaces import IGPUDevice
+from yarpgpu.driver import Capabilities, Driver
+from yarpgpu.errors import ArgumentError
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, DTypeLike
+
+    from yarpgpu.config import Property
+
+
+class GPUDevice(IGPUDevice):
+    """The device over an open driver, which it then owns."""
+
+    options: ClassVar[frozenset[str]] = frozenset({"w", "h", "bpp", "type"})
+    """The config keys that it reads."""
+
+    def __init__(self, driver: Driver, name: str, config: Property) -> None:
+        self._settings = Settings.from_config(config)
+        self._session = Session(driver, name)
+
+    @property
+    def name(self) -> str:
+        return self._session.name
+
+    @property
+    def capabilities(self) -> Capabilities:
+        return self._session.capabilities
+
+    @property
+    def closed(self) -> bool:
+        return self._session.closed
+
+    def width(self) -> int:
+        return self._settings.width or DEFAULT_SIDE
+
+    def height(self) -> int:
+        return self._settings.height or DEFAULT_SIDE
+
+    def resize(self, width: int, height: int) -> bool:
+        with self._session.lock:
+            self._session.check_open()
+            width, height = whole_number(width, "resize"), whole_number(height, "resize")
+            if width < 1 or height < 1:
+                return False
+            self._settings = self._settings._replace(width=width, height=height)
+        return True
+
+    def changebpp(self, bytespp: int) -> None:
+        with self._session.lock:
+            self._session.check_open()
+            self._settings = self._settings.with_bpp(bytespp)
+
+    def changetype(self, newtype: str | int) -> None:
+        with self._session.lock:
+            self._session.check_open()
+            self._settings = self._settings.with_type(newtype)
+
+    def load(
+        self,
+        name: str | os.PathLike[str],
+        *,
+        defines: Mapping[str, Any] | None = None,
+        fmad: bool = True,
+        include_dirs: Sequence[str | os.PathLike[str]] = (),
+    ) -> Program:
+        from yarpgpu.program import load_program
+
+        self._session.check_open()
+        target = self.capabilities.target
+        executable = load_program(name, target, defines=defines, fmad=fmad, include_dirs=include_dirs)
+        return Program(self._session, executable, lambda: self._settings)
+
+    def compile(
+        self,
+        text: str,
+        *,
+        defines: Mapping[str, Any] | None = None,
+        fmad: bool = True,
+        include_dirs: Sequence[str | os.PathLike[str]] = (),
+    ) -> Program:
+        from yarpgpu.program import compile_program
+
+        self._session.check_open()
+        target = self.capabilities.target
+        executable = compile_program(text, target, defines=defines, fmad=fmad, include_dirs=include_dirs)
+        return Program(self._session, executable, lambda: self._settings)
+
+    def setargument(self, prog: Program, *name_and_value: Any) -> None:
+        with self._session.lock:
+            self._check_program(prog, "setargument")
+            match name_and_value:
+                case (str(name), value):
+                    prog._set_variable(name, value, None)
+                case (str(name), value, length):
+                    prog._set_variable(name, value, length)
+                case (value,):
+                    prog._append_argument(value)
+                case _:
+                    raise ArgumentError(
+                        f"setargument got {describe(name_and_value)} after the program; "
+                        "pass one value, or a variable's name and its value"
+                    )
+
+    def execute(self, prog: Program, *images: Any, out: Any = None, args: Sequence[Any] | None = None) -> Any:
+        with self._session.lock:
+            self._check_program(prog, "execute")
+            return execute(prog, self._settings, images, out, args)
+
+    def array(self, values: ArrayLike | DeviceArray, dtype: DTypeLike | None = None) -> DeviceArray:
+        if dtype is not None:
+            values = convert_array(values, parse_dtype(dtype, "array"), "array")
+        elif not isinstance(values, DeviceArray):
+            try:
+                values = np.asarray(values)
+            except ValueError:
+                raise ArgumentError(f"array: got {describe(values)}; pass rows of one length") from None
+        array = self._allocate(values.shape, values.dtype, "array")
+        array.write(values)
+        return array
+
+    def empty(self, shape: Shape, dtype: DTypeLike = np.float64) -> DeviceArray:
+        return self._allocate(shape, dtype, "empty")
+
+    def zeros(self, shape: Shape, dtype: DTypeLike = np.float64) -> DeviceArray:
+        with self._session.lock:
+            array = self._allocate(shape, dtype, "zeros")
+            if array.nbytes:
+                self._session.driver.clear(array._span)
+        return array
+
+    def host_array(self, shape: Shape, dtype: DTypeLike = np.float64) -> Array:
+        lengths, element = parse_shape(shape, "host_array"), parse_dtype(dtype, "host_array")
+        with self._session.lock:
+            self._session.check_open()
+            memory = self._session.driver.allocate_host(max(1, math.prod(lengths) * element.itemsize))
+        memory.fill(0)
+        return HostLease(memory).array(lengths, element)
+
+    def synchronize(self) -> None:
+        with self._session.lock:
+            self._session.check_open()
+            self._session.driver.synchronize()
+
+    def close(self) -> None:
+        self._session.close()
+
+    def __repr__(self) -> str:
+        return f"<GPUDevice {self.name}: {'closed' if self.closed else self.capabilities.description}>"
+
+    def _allocate(self, shape: Shape, dtype: DTypeLike, place: str) -> DeviceArray:
+        with self._session.lock:
+            self._session.check_open()
+            return allocate(self._session, parse_shape(shape, place), parse_dtype(dtype, place))
+
+    def _check_program(self, program: object, place: str) -> None:
+        self._session.check_open()
+        if not isinstance(program, Program):
+            raise ArgumentError(f"{place}: got {describe(program)} for the program; pass what `load` returns")
+        if program._session is not self._session:
+            raise ArgumentError(f"{place}: {program.name} was loaded on another device; load it on this one")

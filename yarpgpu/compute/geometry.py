@@ -1,0 +1,188 @@
+"""Chooses and checks the grid and the block of a launch."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from yarpgpu.compute.messages import warn
+from yarpgpu.driver import Capabilities, Dim3, KernelInfo
+from yarpgpu.errors import ArgumentError
+
+# 256 threads fit a multiprocessor however many registers each needs.
+_BLOCKS: tuple[Dim3, ...] = ((256, 1, 1), (32, 8, 1), (32, 4, 2))
+_AXES = "xyz"
+
+
+def parse_dim3(value: Any, what: str, place: str, *, least: int) -> Dim3:
+    try:
+        sizes = [operator.index(size) for size in (value if np.iterable(value) else (value,))]
+    except TypeError:
+        sizes = []
+    if not 1 <= len(sizes) <= 3 or min(sizes) < least:
+        raise ArgumentError(f"{place}: {what}={value!r}; pass one to three whole numbers of {least} or more")
+    x, y, z = [*sizes, 1, 1][:3]
+    return x, y, z
+
+
+class Geometry:
+    """The launch shapes that suit one kernel on one device."""
+
+    def __init__(self, info: KernelInfo, capabilities: Capabilities, place: str) -> None:
+        self._info = info
+        self._limits = capabilities
+        self._place = place
+        self._registers = info.indexing.registers if info.indexing else frozenset()
+        self._loops = bool(info.indexing and info.indexing.has_loop)
+        self._unscaled = bool(info.indexing and info.indexing.unscaled_block_index)
+        self._most_threads = min(capabilities.max_block_threads, info.max_block_threads or 1 << 30)
+        self._warned = False
+
+    def for_call(self, threads: Any, grid: Any, block: Any) -> tuple[Dim3, Dim3]:
+        """The shape for a kernel call's keywords. A grid or a block that the caller gives is kept."""
+        if (threads is None) == (grid is None) or (grid is not None and block is None and not self._required):
+            raise ArgumentError(f"{self._place}: give either threads=, or grid= and block=")
+        size = self._required if block is None else parse_dim3(block, "block", self._place, least=1)
+        if grid is not None and size is not None:
+            blocks = parse_dim3(grid, "grid", self._place, least=0)
+        else:
+            extent = parse_dim3(threads, "threads", self._place, least=0)
+            if block is None or size is None:
+                return self._cover(extent, size, _shrunk(_default_block(extent), extent))
+            blocks = _blocks_over(extent, size)
+        if self._unscaled and blocks[0] > 1 and size[0] > 1:
+            self._warn_unscaled("with the shape given, its threads repeat each other's work")
+        return self._checked(blocks, size)
+
+    def for_image(
+        self, sizes: list[tuple[int, int]], per_thread: int, block: Dim3 | None
+    ) -> tuple[Dim3, Dim3]:
+        """A thread for every `per_thread` pixels of an image that has one of these widths and heights."""
+        if self._info.indexing is None and not self._warned:
+            self._warned = True
+            warn(
+                f"{self._place}: the program has no PTX, so its indexing is unknown and it is launched in "
+                "one dimension; if it reads a .y index, use bind(threads=(w, h)), or rebuild it with "
+                "`yarpgpu build`"
+            )
+        # A kernel that reads blockDim.y but never blockIdx.y has nothing to do with a grid's second axis.
+        flat = not self._reads("ctaid", 1) and (not self._reads("tid", 1) or self._reads("ntid", 1))
+        if flat:
+            extent = (-(-max(width * height for width, height in sizes) // per_thread), 1, 1)
+        else:
+            extent = (-(-max(width for width, _ in sizes) // per_thread), max(h for _, h in sizes), 1)
+        if self._info.indexing and not any(name.startswith(("tid", "ctaid")) for name in self._registers):
+            extent, block = (1, 1, 1), block or self._required or (1, 1, 1)  # All threads would do the same.
+        # The same block for every size of image: a driver may compile the kernel once for each block.
+        return self._cover(extent, block or self._required, _BLOCKS[0 if flat else 1])
+
+    def check_shared(self, shared: Any) -> int:
+        room = self._limits.max_shared_bytes - self._info.static_shared_bytes
+        if not isinstance(shared, int | np.integer) or not 0 <= shared <= room:
+            raise ArgumentError(f"{self._place}: shared={shared!r}; on this device, pass 0 to {room} bytes")
+        return int(shared)
+
+    @property
+    def _required(self) -> Dim3 | None:
+        return self._info.required_block
+
+    def _reads(self, register: str, axis: int) -> bool:
+        return f"{register}.{_AXES[axis]}" in self._registers
+
+    def _cover(self, extent: Dim3, fixed: Dim3 | None, usual: Dim3) -> tuple[Dim3, Dim3]:
+        """A shape in which the kernel's own index arithmetic reaches all of `extent`."""
+        if self._unscaled:
+            return self._cover_unscaled(extent, fixed)
+        block = fixed or self._free_block(extent, self._within_limit(usual))
+        grid = list(_blocks_over(extent, block))
+        for axis in range(3):
+            if self._reads("tid", axis) and not self._reads("ctaid", axis) and grid[axis] > 1:
+                # More blocks would only repeat the first, which has to loop over the rest.
+                if not self._loops or not (fixed or self._reads("ntid", axis)):
+                    raise self._needs_block(f"threadIdx.{_AXES[axis]} but never blockIdx.{_AXES[axis]}")
+                grid[axis] = 1
+        return self._checked((grid[0], grid[1], grid[2]), block)
+
+    def _free_block(self, extent: Dim3, usual: Dim3) -> Dim3:
+        block = list(usual)
+        for axis, name in enumerate(_AXES):
+            thread, whole_block = self._reads("tid", axis), self._reads("ctaid", axis)
+            if thread and whole_block and not self._reads("ntid", axis):
+                raise self._needs_block(f"threadIdx.{name} and blockIdx.{name} but never blockDim.{name}")
+            if whole_block and not thread:
+                block[axis] = 1
+            elif thread and not whole_block:
+                wider = [*block[:axis], max(1, extent[axis]), *block[axis + 1 :]]
+                if math.prod(wider) <= self._most_threads and wider[axis] <= self._limits.max_block[axis]:
+                    block = wider
+        return block[0], block[1], block[2]
+
+    def _cover_unscaled(self, extent: Dim3, fixed: Dim3 | None) -> tuple[Dim3, Dim3]:
+        # With one block, blockIdx.x is 0; with one thread a block, threadIdx.x is. The first is much the
+        # faster, but needs a loop that strides by blockDim.x.
+        strides = self._loops and (self._reads("ntid", 0) or fixed is not None)
+        if strides and extent[1:] == (1, 1) and (fixed is None or fixed[0] > 1):
+            self._warn_unscaled("it is launched as one block, which is right but slow")
+            return self._checked((min(extent[0], 1), 1, 1), fixed or self._within_limit(_BLOCKS[0]))
+        block = fixed or (1, 1, 1)
+        if block[0] > 1:
+            raise ArgumentError(
+                f"{self._place} starts at threadIdx.x + blockIdx.x, which misses most of the work with a "
+                f"block of {block}; write threadIdx.x + blockIdx.x * blockDim.x"
+            )
+        self._warn_unscaled("it is launched with one thread a block, which is right but slow")
+        return self._checked(_blocks_over(extent, block), block)
+
+    def _within_limit(self, block: Dim3) -> Dim3:
+        sizes = list(block)
+        for axis in (2, 1, 0):
+            while math.prod(sizes) > self._most_threads and sizes[axis] > 1:
+                sizes[axis] //= 2
+        return sizes[0], sizes[1], sizes[2]
+
+    def _checked(self, grid: Dim3, block: Dim3) -> tuple[Dim3, Dim3]:
+        limits = self._limits
+        if self._required and block != self._required:
+            problem = f"block={block}, but the kernel requires {self._required}; pass that, or no block"
+        elif math.prod(block) > self._most_threads:
+            problem = f"block={block} has {math.prod(block)} threads; pass {self._most_threads} at most"
+        elif any(map(operator.gt, block, limits.max_block)):
+            problem = f"block={block} is too long on an axis; pass {limits.max_block} at most"
+        elif any(map(operator.gt, grid, limits.max_grid)):
+            problem = f"a grid of {grid} blocks is past the limit, {limits.max_grid}; use larger blocks"
+        else:
+            return grid, block
+        raise ArgumentError(f"{self._place}: {problem}")
+
+    def _needs_block(self, reads: str) -> ArgumentError:
+        return ArgumentError(
+            f"{self._place} reads {reads}, so it assumes a shape of launch; "
+            "give the block= that it was written for, and threads= (for execute, through the program's bind)"
+        )
+
+    def _warn_unscaled(self, consequence: str) -> None:
+        if not self._warned:
+            self._warned = True
+            warn(
+                f"{self._place} starts at threadIdx.x + blockIdx.x: {consequence}; "
+                "write threadIdx.x + blockIdx.x * blockDim.x"
+            )
+
+
+def _default_block(extent: Dim3) -> Dim3:
+    return _BLOCKS[2 if extent[2] > 1 else 1 if extent[1] > 1 else 0]
+
+
+def _shrunk(block: Dim3, extent: Dim3) -> Dim3:
+    """A small launch gets no more threads than the next power of two."""
+    x, y, z = (
+        min(size, 1 << max(0, wanted - 1).bit_length()) for size, wanted in zip(block, extent, strict=True)
+    )
+    return x, y, z
+
+
+def _blocks_over(extent: Dim3, block: Dim3) -> Dim3:
+    return -(-extent[0] // block[0]), -(-extent[1] // block[1]), -(-extent[2] // block[2])

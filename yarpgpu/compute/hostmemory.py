@@ -1,0 +1,76 @@
+"""NumPy arrays over a driver's page-locked memory, and facts about how any array lies in memory."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from yarpgpu.compute.pool import Block, Pool
+from yarpgpu.driver import Bytes
+
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
+
+# Deciding overlap exactly is NP-complete. Views that people make need a few steps.
+_OVERLAP_EFFORT = 10_000
+
+
+class HostLease:
+    """The base of every array over one block from `Driver.allocate_host`. It dies with the last of them."""
+
+    def __init__(self, memory: Bytes, home: tuple[Pool[Bytes], Block] | None = None) -> None:
+        self._home = home
+        self.memory = memory
+        self.__array_interface__ = memory.__array_interface__
+        self.address: int = self.__array_interface__["data"][0]
+
+    def array(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        return np.ndarray(shape, dtype, np.asarray(self))
+
+    def __del__(self) -> None:
+        if self._home:
+            pool, block = self._home
+            pool.give_back(block)
+
+
+def lease_of(array: Array) -> HostLease | None:
+    """The page-locked block that an array is a view of, if any."""
+    owner: object = array
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    return owner if isinstance(owner, HostLease) else None
+
+
+def address_of(array: Array) -> int:
+    return array.ctypes.data
+
+
+def is_packed(array: Array) -> bool:
+    """Whether the array's bytes are, as they lie, what a kernel expects."""
+    return array.flags.c_contiguous and array.dtype.isnative
+
+
+def native(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+def as_bytes(array: Array) -> Bytes:
+    """A flat view of a packed array."""
+    return np.ndarray(array.nbytes, np.uint8, array)
+
+
+def overlap(first: Array, second: Array) -> bool:
+    """Whether two arrays have a byte in common. Where that is too hard to tell, they count as having one."""
+    return bool(np.may_share_memory(first, second, _OVERLAP_EFFORT))  # type: ignore[call-arg, arg-type, unused-ignore]
+
+
+def overlaps_itself(array: Array) -> bool:
+    """Whether two elements may lie at one address, as after broadcasting."""
+    if array.flags.c_contiguous:
+        return False
+    reach = array.itemsize
+    for stride, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if length > 1 and stride < reach:
+            return True
+        reach += stride * (length - 1)
+    return False

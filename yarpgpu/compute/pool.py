@@ -1,0 +1,88 @@
+"""Keeps released blocks of memory for the next request of about their size."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Generic, NamedTuple, TypeVar
+
+from yarpgpu.errors import DeviceError
+
+_SMALLEST = 256
+_ALWAYS_KEPT = 256 << 20
+
+_T = TypeVar("_T")
+
+
+class Block(NamedTuple):
+    """A pool's ticket for one piece of memory."""
+
+    serial: int
+    size: int
+
+
+class Pool(Generic[_T]):
+    """`give_back` takes no lock, so finalizers may call it at any time. Other calls need the device's."""
+
+    def __init__(self, allocate: Callable[[int], _T], free: Callable[[_T], object]) -> None:
+        self._allocate = allocate
+        self._free = free
+        self._memory: dict[Block, _T] = {}
+        self._idle: dict[int, list[Block]] = {}
+        self._serial = 0
+        self._held = 0
+        self._peak = 0
+
+    def take(self, nbytes: int) -> tuple[Block, _T]:
+        """Return at least `nbytes` of memory, with whatever its last user left in it."""
+        size = _size_class(nbytes)
+        idle = self._idle.setdefault(size, [])
+        block = idle.pop() if idle else self._grow(size)
+        return block, self._memory[block]
+
+    def give_back(self, block: Block) -> None:
+        self._idle[block.size].append(block)
+
+    def make_room(self, nbytes: int, limit: int) -> bool:
+        """Say whether `take(nbytes)` would keep the pool within `limit`, freeing idle blocks to that end."""
+        size = _size_class(nbytes)
+        if self._idle.get(size):
+            return True
+        if self._busy_bytes() + size > limit:
+            return False
+        self._shrink(limit - size)
+        return True
+
+    def close(self) -> None:
+        """Free every block, idle or not."""
+        while self._memory:
+            self._free(self._memory.popitem()[1])
+
+    def _grow(self, size: int) -> Block:
+        # Only a miss frees anything, and twice the peak leaves room for two workloads that take turns.
+        self._peak = max(self._peak, self._busy_bytes() + size)
+        self._shrink(max(_ALWAYS_KEPT, 2 * self._peak) - size)
+        try:
+            memory = self._allocate(size)
+        except DeviceError:
+            self._shrink(0)
+            memory = self._allocate(size)
+        self._serial += 1
+        block = Block(self._serial, size)
+        self._memory[block] = memory
+        self._held += size
+        return block
+
+    def _busy_bytes(self) -> int:
+        return self._held - sum(size * len(idle) for size, idle in self._idle.items())
+
+    def _shrink(self, limit: int) -> None:
+        for size, idle in self._idle.items():
+            while idle and self._held > limit:
+                self._free(self._memory.pop(idle.pop()))
+                self._held -= size
+
+
+def _size_class(nbytes: int) -> int:
+    """Round up to one of eight sizes per doubling, which wastes an eighth at most."""
+    step = max(_SMALLEST, 1 << max(0, nbytes.bit_length() - 4))
+    return -(-max(nbytes, 1) // step) * step

@@ -1,0 +1,97 @@
+"""An open driver, with the lock and the memory that a device shares with its arrays and programs."""
+
+from __future__ import annotations
+
+import logging
+import math
+import threading
+import weakref
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from yarpgpu.compute.copier import Copier
+from yarpgpu.compute.hostmemory import Array, HostLease
+from yarpgpu.compute.messages import warn
+from yarpgpu.compute.pool import Pool
+from yarpgpu.driver import Bytes, Code, Driver
+from yarpgpu.errors import DeviceError, KernelFault
+
+HOST_POOL_LIMIT = 256 << 20
+"""The most page-locked memory for results, and again for staging. The system cannot swap it out."""
+
+_log = logging.getLogger(__name__)
+
+
+class Session:
+    """Hold `lock`, and call `check_open`, around any use of the driver or the pools.
+
+    The driver is closed by `close`, or else when nothing refers to the session, or else at exit.
+    """
+
+    def __init__(self, driver: Driver, name: str) -> None:
+        self.driver = driver
+        self.name = name
+        self.capabilities = driver.capabilities
+        self.lock = threading.RLock()
+        self.buffers: Pool[Any] = Pool(driver.allocate, driver.free)
+        # Two pools, so that a caller who keeps many results does not starve the uploads.
+        self.staging: Pool[Bytes] = Pool(driver.allocate_host, _forget)
+        self._results: Pool[Bytes] = Pool(driver.allocate_host, _forget)
+        self.copier = Copier(threaded=not driver.capabilities.host_is_device)
+        self.abandoned_modules: deque[Any] = deque()
+        """Finalizers may run in the middle of a driver call, so they leave the unloading to `load`."""
+        self._shut_down = weakref.finalize(
+            self, _shut_down, driver, self.lock, self.copier, (self.staging, self._results, self.buffers)
+        )
+
+    @property
+    def closed(self) -> bool:
+        return not self._shut_down.alive
+
+    def check_open(self) -> None:
+        if not self._shut_down.alive:
+            raise DeviceError(
+                f"the {self.name} device is closed; open a device, and make its programs and arrays again"
+            )
+
+    def close(self) -> None:
+        with self.lock:
+            self._shut_down()
+
+    def load(self, code: Code) -> Any:
+        while self.abandoned_modules:
+            self.driver.unload(self.abandoned_modules.popleft())
+        return self.driver.load(code)
+
+    def result_array(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+        """An uninitialised array that is the caller's to keep: page-locked, or past the limit ordinary."""
+        nbytes = math.prod(shape) * dtype.itemsize
+        if not self._results.make_room(nbytes, HOST_POOL_LIMIT):
+            return np.empty(shape, dtype)
+        block, memory = self._results.take(nbytes)
+        return HostLease(memory, (self._results, block)).array(shape, dtype)
+
+
+def _forget(memory: Bytes) -> None:
+    """Host memory frees itself, once no array refers to it."""
+
+
+def _shut_down(driver: Driver, lock: threading.RLock, copier: Copier, pools: tuple[Pool[Any], ...]) -> None:
+    fault = None
+    with lock:
+        try:
+            copier.close()
+            try:
+                driver.synchronize()
+            except KernelFault as error:
+                fault = error
+            for pool in pools:
+                pool.close()
+        except DeviceError as error:
+            _log.info("closing a device that has failed: %s", error)
+        finally:
+            driver.close()
+    if fault:
+        warn(f"a kernel had failed before the device was closed: {fault}")

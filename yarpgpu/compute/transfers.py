@@ -1,0 +1,170 @@
+"""Brings the host arrays of one call to the device and back, each by the fastest way that is safe."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from yarpgpu.compute.hostmemory import Array, address_of, as_bytes, is_packed, lease_of, native, overlap
+from yarpgpu.compute.session import HOST_POOL_LIMIT, Session
+from yarpgpu.driver import Span
+from yarpgpu.errors import Error
+
+# Kernels written for cudaMalloc's memory cast their pointers to vectors, and this is the widest.
+_KERNEL_ALIGNMENT = 16
+
+
+class Transfers:
+    """Use it in `with`, under the session's lock.
+
+    Leaving it delivers the results and gives back what was borrowed. It blocks if any host array took part.
+    """
+
+    def __init__(self, session: Session, *, direct: bool = False, result: Array | None = None) -> None:
+        """`direct` lets a GPU work on page-locked memory in place. Inputs are kept apart from `result`."""
+        self._session = session
+        self._driver = session.driver
+        self._shares_memory = session.capabilities.host_is_device
+        self._direct = direct
+        self._result = result
+        self._deliveries: list[Callable[[], None]] = []
+        self._returns: list[tuple[Callable[[Any], None], Any]] = []
+        self._in_flight: list[Array] = []
+        """Host memory that the device may be using."""
+
+    def __enter__(self) -> Transfers:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        try:
+            if error is None:
+                for deliver in self._deliveries:
+                    deliver()
+                self._wait()
+        finally:
+            self._deliveries.clear()
+            if self._in_flight:
+                with contextlib.suppress(Error):  # One is on its way to the caller already.
+                    self._wait()
+            for give_back, borrowed in self._returns:
+                give_back(borrowed)
+
+    def scratch(self, nbytes: int) -> Span:
+        """Device memory for this call. Operations run in order, so the next call may have it at once."""
+        block, buffer = self._session.buffers.take(nbytes)
+        self._returns.append((self._session.buffers.give_back, block))
+        return Span(buffer, 0, nbytes)
+
+    def read_only(self, array: Array) -> Span:
+        """Memory with the array's contents, for a kernel that does not write to it."""
+        if self._shares_memory or self._direct:
+            apart = self._result is None or not overlap(array, self._result)
+            if apart and (span := self._map(array, writable=False)):
+                return span
+        return self.private_copy(array)
+
+    def private_copy(self, array: Array) -> Span:
+        """Memory with the array's contents, where a kernel's writes go unseen."""
+        if self._shares_memory:
+            staged = self._stage(array)
+            self._session.copier.copy(staged, array)
+            if span := self._map(staged, writable=True):
+                return span
+        span = self.scratch(array.nbytes)
+        self.upload(span, array)
+        return span
+
+    def read_write(self, array: Array) -> Span:
+        """Memory with the array's contents, whose changes reach the array."""
+        if span := self._map(array, writable=True):
+            return span
+        span = self.private_copy(array)
+        self.afterwards(partial(self.download, array, span))
+        return span
+
+    def write_only(self, array: Array, *, clear: bool, is_new: bool) -> Span:
+        """Memory whose contents reach the array. With `clear`, no other call's bytes show through."""
+        span = self._map(array, writable=True)
+        if span is None:
+            span = self.scratch(array.nbytes)
+            self.afterwards(partial(self.download, array, span))
+        elif not is_new:
+            return span
+        if clear:
+            self._driver.clear(span)
+        return span
+
+    def afterwards(self, action: Callable[[], None]) -> None:
+        """Do this on leaving, unless the call failed."""
+        self._deliveries.append(action)
+
+    def upload(self, span: Span, array: Array) -> None:
+        if not array.size:
+            return
+        if self._copies_as_it_lies(array):
+            self._in_flight.append(array)
+            self._driver.upload(span, as_bytes(array))
+            return
+        staged = self._stage(array)
+        self._in_flight.append(staged)
+        flat = as_bytes(staged)
+
+        def send(start: int, stop: int) -> None:
+            self._driver.upload(Span(span.buffer, span.offset + start, stop - start), flat[start:stop])
+
+        self._session.copier.copy(staged, array, send)
+
+    def download(self, array: Array, span: Span) -> None:
+        if not array.size:
+            return
+        landing = array if self._copies_as_it_lies(array) else self._stage(array)
+        self._driver.download(as_bytes(landing), span)
+        self._in_flight.clear()
+        if landing is not array:
+            self._session.copier.copy(array, landing)
+
+    def _wait(self) -> None:
+        if self._in_flight:
+            try:
+                self._driver.synchronize()
+            finally:
+                self._in_flight.clear()
+
+    def _copies_as_it_lies(self, array: Array) -> bool:
+        if not is_packed(array):
+            return False
+        return self._shares_memory or lease_of(array) is not None or array.nbytes > HOST_POOL_LIMIT
+
+    def _stage(self, like: Array) -> Array:
+        """A packed array for this call, page-locked while the limit allows."""
+        pool = self._session.staging
+        if not pool.make_room(like.nbytes, HOST_POOL_LIMIT):
+            return np.empty(like.shape, native(like.dtype))
+        block, memory = pool.take(like.nbytes)
+        self._returns.append((pool.give_back, block))
+        return np.ndarray(like.shape, native(like.dtype), memory)
+
+    def _map(self, array: Array, *, writable: bool) -> Span | None:
+        """Let the kernel use the array in place, where that is possible and pays."""
+        if not (self._shares_memory or self._direct) or not is_packed(array) or not array.size:
+            return None
+        address = address_of(array)
+        if address % _KERNEL_ALIGNMENT:
+            return None
+        if self._shares_memory:
+            memory, offset = as_bytes(array), 0
+            memory.flags.writeable = writable
+        elif lease := lease_of(array):
+            memory, offset = lease.memory, address - lease.address
+        else:
+            return None
+        span = self._driver.map_host(memory)
+        if span is None:
+            return None
+        self._returns.append((self._driver.free, span.buffer))
+        self._in_flight.append(array)
+        return Span(span.buffer, span.offset + offset, array.nbytes)

@@ -1,0 +1,135 @@
+"""The interfaces that `PolyDriver.view` hands out."""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+    from yarpgpu.compute import DeviceArray, Program
+    from yarpgpu.compute.array import Shape
+    from yarpgpu.driver import Capabilities
+
+_Device = TypeVar("_Device", bound="IGPUDevice")
+
+
+class IGPUDevice(ABC):
+    """A device that runs programs: YARP's interface of that name, with arrays and checked launches added.
+
+    Any thread may call it; calls take turns. What does not suit a program is an ArgumentError, raised before
+    the launch. A kernel that fails is a KernelFault. Once the device is closed, using it is a DeviceError.
+    """
+
+    @property
+    @abstractmethod
+    def name(self) -> str:
+        """The driver that opened: "cuda", "cpu"..."""
+
+    @property
+    @abstractmethod
+    def capabilities(self) -> Capabilities:
+        """The hardware and its limits."""
+
+    @property
+    @abstractmethod
+    def closed(self) -> bool:
+        """Whether `close` has been called."""
+
+    @abstractmethod
+    def width(self) -> int:
+        """The `w` of the config or of `resize`, or else YARP's default, 256."""
+
+    @abstractmethod
+    def height(self) -> int:
+        """The `h` of the config or of `resize`, or else YARP's default, 256."""
+
+    @abstractmethod
+    def resize(self, width: int, height: int) -> bool:
+        """Set the size that inputs must have. For a side below 1, change nothing and return False."""
+
+    @abstractmethod
+    def changebpp(self, bytespp: int) -> None:
+        """Set the bytes in an input pixel. This drops a `type` of another size."""
+
+    @abstractmethod
+    def changetype(self, newtype: str | int) -> None:
+        """Set the input's pixel type, and so its `bpp`, by name or by YARP's VOCAB_PIXEL code."""
+
+    @abstractmethod
+    def load(
+        self,
+        name: str | os.PathLike[str],
+        *,
+        defines: Mapping[str, Any] | None = None,
+        fmad: bool = True,
+        include_dirs: Sequence[str | os.PathLike[str]] = (),
+    ) -> Program:
+        """Load a file, or a shipped program by its bare name, or raise ProgramError.
+
+        `fmad=False` keeps multiplies and adds apart, so that floats round alike on every driver.
+        """
+
+    @abstractmethod
+    def compile(
+        self,
+        text: str,
+        *,
+        defines: Mapping[str, Any] | None = None,
+        fmad: bool = True,
+        include_dirs: Sequence[str | os.PathLike[str]] = (),
+    ) -> Program:
+        """As `load`, for source that is in a string."""
+
+    @abstractmethod
+    def setargument(self, prog: Program, *name_and_value: Any) -> None:
+        """Give `execute` its next extra value, or set one of the program's variables.
+
+        `setargument(prog, value)` adds to a series, which holds until the first such call after an `execute`
+        starts a new one. `setargument(prog, name, value)` sets a `__constant__` or `__device__` variable, and
+        `setargument(prog, name, values, length)` only its first elements.
+        """
+
+    @abstractmethod
+    def execute(self, prog: Program, *images: Any, out: Any = None, args: Sequence[Any] | None = None) -> Any:
+        """Run `FragmentProgram(extra..., int w, int h, in, [in2,] out)` on the images `in, [in2,] [out]`.
+
+        An image is a NumPy array of any strides, a Pillow image, a flat buffer or a device array. Inputs are
+        never changed, unless `out` overlaps them. Returns `out`, or else a new result of the input's kind,
+        which is the caller's to keep. Blocks unless all that it is given is on the device.
+        """
+
+    @abstractmethod
+    def array(self, values: ArrayLike | DeviceArray, dtype: DTypeLike | None = None) -> DeviceArray:
+        """Copy values to a new device array. The source is free on return."""
+
+    @abstractmethod
+    def empty(self, shape: Shape, dtype: DTypeLike = np.float64) -> DeviceArray:
+        """A new device array with unspecified contents."""
+
+    @abstractmethod
+    def zeros(self, shape: Shape, dtype: DTypeLike = np.float64) -> DeviceArray:
+        """A new device array of zeros."""
+
+    @abstractmethod
+    def host_array(self, shape: Shape, dtype: DTypeLike = np.float64) -> NDArray[Any]:
+        """A NumPy array of zeros in page-locked memory, the fastest for a GPU. It outlives the device."""
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Block until all earlier calls have run, and raise the KernelFault of any that failed."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Wait for earlier calls, and free the device's arrays and programs. Closing twice is harmless."""
+
+    def __enter__(self: _Device) -> _Device:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
