@@ -1,0 +1,104 @@
+"""The seam between the driver and a Python binding of CUDA. Each method is about one call of CUDA's."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, NamedTuple
+
+from yarpgpu.driver import Bytes, Dim3
+
+
+class Memory(NamedTuple):
+    """Memory that a kernel can address."""
+
+    address: int
+    owner: Any = None
+    """What the binding needs to free it, or None where it is not ours to free."""
+
+
+class Binding(ABC):
+    """One GPU's primary context. All but `push` and the facts about the GPU need it to be current."""
+
+    error: ClassVar[type[Exception]]
+    """What a failed call raises. Its text names the call and the reason."""
+
+    @abstractmethod
+    def __init__(self, index: int) -> None:
+        """Retain the context, and leave the current one as it is."""
+
+    @abstractmethod
+    def gpu_name(self) -> str: ...
+
+    @abstractmethod
+    def attribute(self, name: str) -> int:
+        """CU_DEVICE_ATTRIBUTE_<name>."""
+
+    @abstractmethod
+    def driver_version(self) -> int: ...
+
+    @abstractmethod
+    def push(self) -> None: ...
+
+    @abstractmethod
+    def pop(self) -> None: ...
+
+    @abstractmethod
+    def create_stream(self) -> Any:
+        """A stream that does not wait for the default stream."""
+
+    @abstractmethod
+    def destroy_stream(self, stream: Any) -> None:
+        """The caller then drops the stream, while the context is still current."""
+
+    @abstractmethod
+    def synchronize(self, stream: Any) -> None: ...
+
+    @abstractmethod
+    def allocate(self, nbytes: int) -> Memory: ...
+
+    @abstractmethod
+    def free(self, owner: Any) -> None: ...
+
+    @abstractmethod
+    def allocate_host(self, nbytes: int) -> tuple[int, Memory]:
+        """Page-locked memory: its address on the host, and the same memory as kernels see it."""
+
+    @abstractmethod
+    def free_host(self, owner: Any) -> None: ...
+
+    @abstractmethod
+    def upload(self, address: int, source: Bytes, stream: Any) -> None: ...
+
+    @abstractmethod
+    def download(self, destination: Bytes, address: int, stream: Any) -> None: ...
+
+    @abstractmethod
+    def copy(self, destination: int, source: int, nbytes: int, stream: Any) -> None: ...
+
+    @abstractmethod
+    def clear(self, address: int, nbytes: int, stream: Any) -> None: ...
+
+    @abstractmethod
+    def load(self, image: bytes) -> Any:
+        """A module. A failure's text ends with the log of the driver's compiler."""
+
+    @abstractmethod
+    def unload(self, module: Any) -> None:
+        """The caller then drops the module and its functions, while the context is still current."""
+
+    @abstractmethod
+    def function(self, module: Any, symbol: str) -> Any: ...
+
+    @abstractmethod
+    def variable(self, module: Any, symbol: str) -> tuple[int, int]:
+        """The address and the size."""
+
+    @abstractmethod
+    def allow_shared(self, function: Any, nbytes: int) -> None:
+        """Raise the function's limit of dynamic shared memory."""
+
+    @abstractmethod
+    def launch(
+        self, function: Any, grid: Dim3, block: Dim3, shared: int, parameters: bytes, stream: Any
+    ) -> None:
+        """`parameters` holds them all, each at its offset."""

@@ -1,0 +1,150 @@
+"""The seam over NVIDIA's cuda-bindings, whose calls return a status and then their results."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any, NamedTuple
+
+from cuda.bindings import driver as cu
+
+from yarpgpu.driver import Bytes, Dim3
+from yarpgpu_cuda.binding import Binding, Memory
+
+_LOG_BYTES = 16 << 10
+_MOST_PARAMETER_BYTES = 32 << 10
+
+
+class CudaError(Exception):
+    """A status other than CUDA_SUCCESS."""
+
+
+class _Stream(NamedTuple):
+    """A stream, and the room in which its launches lay out their parameters. CUDA copies them at the call."""
+
+    handle: Any
+    parameters: memoryview
+    size: ctypes.c_size_t
+    extra: ctypes.Array[ctypes.c_void_p]
+
+
+def _call(function: Any, *arguments: Any) -> Any:
+    """Return the call's last result."""
+    results = function(*arguments)
+    if results[0]:
+        raise _failure(function, results[0])
+    return results[-1]
+
+
+def _failure(function: Any, status: Any, log: str = "") -> CudaError:
+    unknown, text = cu.cuGetErrorString(status)
+    reason = f"error {int(status)}" if unknown else text.decode()
+    return CudaError(f"{function.__name__} failed: {reason}" + (f" - {log}" if log else ""))
+
+
+class CudaBindings(Binding):
+    error = CudaError
+
+    def __init__(self, index: int) -> None:
+        _call(cu.cuInit, 0)
+        self._device = _call(cu.cuDeviceGet, index)
+        self._context = _call(cu.cuDevicePrimaryCtxRetain, self._device)
+
+    def gpu_name(self) -> str:
+        return str(_call(cu.cuDeviceGetName, 256, self._device).partition(b"\0")[0].decode())
+
+    def attribute(self, name: str) -> int:
+        which = getattr(cu.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(_call(cu.cuDeviceGetAttribute, which, self._device))
+
+    def driver_version(self) -> int:
+        return int(_call(cu.cuDriverGetVersion))
+
+    def push(self) -> None:
+        if status := cu.cuCtxPushCurrent(self._context)[0]:
+            raise _failure(cu.cuCtxPushCurrent, status)
+
+    def pop(self) -> None:
+        if status := cu.cuCtxPopCurrent()[0]:
+            raise _failure(cu.cuCtxPopCurrent, status)
+
+    def create_stream(self) -> _Stream:
+        parameters, size = ctypes.create_string_buffer(_MOST_PARAMETER_BYTES), ctypes.c_size_t()
+        extra = (ctypes.c_void_p * 5)(
+            cu.CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT,
+            ctypes.addressof(parameters),
+            cu.CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT,
+            ctypes.addressof(size),
+            cu.CU_LAUNCH_PARAM_END_AS_INT,
+        )
+        handle = _call(cu.cuStreamCreate, int(cu.CUstream_flags.CU_STREAM_NON_BLOCKING))
+        return _Stream(handle, memoryview(parameters).cast("B"), size, extra)
+
+    def destroy_stream(self, stream: _Stream) -> None:
+        _call(cu.cuStreamDestroy, stream.handle)
+
+    def synchronize(self, stream: _Stream) -> None:
+        _call(cu.cuStreamSynchronize, stream.handle)
+
+    def allocate(self, nbytes: int) -> Memory:
+        pointer = _call(cu.cuMemAlloc, nbytes)
+        return Memory(int(pointer), pointer)
+
+    def free(self, owner: Any) -> None:
+        _call(cu.cuMemFree, owner)
+
+    def allocate_host(self, nbytes: int) -> tuple[int, Memory]:
+        host = int(
+            _call(cu.cuMemHostAlloc, nbytes, cu.CU_MEMHOSTALLOC_PORTABLE | cu.CU_MEMHOSTALLOC_DEVICEMAP)
+        )
+        return host, Memory(int(_call(cu.cuMemHostGetDevicePointer, host, 0)), host)
+
+    def free_host(self, owner: Any) -> None:
+        _call(cu.cuMemFreeHost, owner)
+
+    def upload(self, address: int, source: Bytes, stream: _Stream) -> None:
+        _call(cu.cuMemcpyHtoDAsync, address, source, source.nbytes, stream.handle)
+
+    def download(self, destination: Bytes, address: int, stream: _Stream) -> None:
+        _call(cu.cuMemcpyDtoHAsync, destination, address, destination.nbytes, stream.handle)
+
+    def copy(self, destination: int, source: int, nbytes: int, stream: _Stream) -> None:
+        _call(cu.cuMemcpyDtoDAsync, destination, source, nbytes, stream.handle)
+
+    def clear(self, address: int, nbytes: int, stream: _Stream) -> None:
+        _call(cu.cuMemsetD8Async, address, 0, nbytes, stream.handle)
+
+    def load(self, image: bytes) -> Any:
+        log = bytearray(_LOG_BYTES)
+        options = [
+            cu.CUjit_option.CU_JIT_ERROR_LOG_BUFFER,
+            cu.CUjit_option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+        ]
+        status, module = cu.cuModuleLoadDataEx(image, len(options), options, [log, len(log)])
+        if status:
+            raise _failure(cu.cuModuleLoadDataEx, status, log.partition(b"\0")[0].decode(errors="replace"))
+        return module
+
+    def unload(self, module: Any) -> None:
+        _call(cu.cuModuleUnload, module)
+
+    def function(self, module: Any, symbol: str) -> Any:
+        return _call(cu.cuModuleGetFunction, module, symbol.encode())
+
+    def variable(self, module: Any, symbol: str) -> tuple[int, int]:
+        status, pointer, size = cu.cuModuleGetGlobal(module, symbol.encode())
+        if status:
+            raise _failure(cu.cuModuleGetGlobal, status)
+        return int(pointer), size
+
+    def allow_shared(self, function: Any, nbytes: int) -> None:
+        which = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        _call(cu.cuFuncSetAttribute, function, which, nbytes)
+
+    def launch(
+        self, function: Any, grid: Dim3, block: Dim3, shared: int, parameters: bytes, stream: _Stream
+    ) -> None:
+        stream.size.value = size = len(parameters)
+        stream.parameters[:size] = parameters
+        extra = ctypes.addressof(stream.extra) if size else 0
+        if status := cu.cuLaunchKernel(function, *grid, *block, shared, stream.handle, 0, extra)[0]:
+            raise _failure(cu.cuLaunchKernel, status)
