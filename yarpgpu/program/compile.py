@@ -24,7 +24,7 @@ from yarpgpu.program.source import Source
 _log = logging.getLogger(__name__)
 
 # Raise this when the same source and compiler would give another entry.
-_CACHE_FORMAT = "compiled 1"
+_CACHE_FORMAT = "compiled 2"
 # The CPU gets the same PTX from every toolkit: CUDA 13 starts here.
 _LOWEST_FOR_CPU = 75
 # The architectures that added something which source can ask for.

@@ -65,6 +65,11 @@ class Cubin:
             return f"its machine code for {self.architecture} is not linked (-rdc)"
         return cubin_misfit(self.architecture, self.release, target)
 
+    @property
+    def maker(self) -> str:
+        """Only nvcc passes -m to ptxas. Where the file records no options, nvcc is the likelier."""
+        return "NVRTC" if self.options and "-m" not in self.options else "nvcc"
+
     def debug_ptx(self) -> str | None:
         """The PTX that -lineinfo and -G leave behind."""
         return self.elf.content(".nv_debug_ptx_txt").replace(b"\0", b"\n").decode("ascii", "replace") or None

@@ -30,12 +30,14 @@ def typed_interface(cubin: Cubin) -> Interface:
     for unit in dwarf.iter_CUs():
         for entry in _definitions(unit.get_top_DIE()):
             symbol = _text(entry, "MIPS_linkage_name") or _text(entry, "linkage_name") or _text(entry, "name")
-            entries[symbol] = entry
-    kernels = (_kernel(k, entries[k.symbol]) if k.symbol in entries else k for k in interface.kernels)
-    variables = (
-        replace(v, type=_type_of(entries[v.symbol])) if v.symbol in entries else v
-        for v in interface.variables
-    )
+            entries[cxx.plain_symbols(symbol or "")] = entry
+    kernels, variables = [], []
+    for kernel in interface.kernels:
+        entry = entries.get(cxx.plain_symbols(kernel.symbol))
+        kernels.append(_kernel(kernel, entry) if entry else kernel)
+    for variable in interface.variables:
+        entry = entries.get(cxx.plain_symbols(variable.symbol))
+        variables.append(replace(variable, type=_type_of(entry)) if entry else variable)
     return replace(interface, kernels=tuple(kernels), variables=tuple(variables))
 
 

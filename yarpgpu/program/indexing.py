@@ -110,7 +110,7 @@ class _Flow:
 
     def _add(self, a: _Value, b: _Value) -> _Value:
         total = _Value(a.thread + b.thread, a.block + b.block)
-        if total.thread and total.block and not any(v.thread and v.block for v in (a, b)):
+        if total.thread and total.block:
             self.adds_unscaled |= total.thread == total.block
             self.scales |= total.thread != total.block
         return total

@@ -11,6 +11,14 @@ from typing import Any
 from yarpgpu.program import cxx
 from yarpgpu.program.model import CType, Indexing, KernelInfo, Parameter, VariableInfo
 
+_TOOLKITS_VARIABLE = re.compile(
+    r"""\$ | __(?:cudart|unnamed|nv|const|T\d)  # String literals, and the maths library's tables.
+      | _Z[ZTG]                                # Statics in functions, virtual tables and guards.
+      # NVRTC makes a variable of each constant in NVIDIA's headers: thousands, for CUB.
+      | _ZN(?:11_INTERNAL_1)?(?:4cuda|3cub|6thrust|18cooperative_groups|6nvcuda|2nv)\d""",
+    re.VERBOSE,
+)
+
 
 @dataclass(frozen=True)
 class Interface:
@@ -65,8 +73,7 @@ def declared_key(symbol: str) -> str | None:
 
 
 def is_users_variable(symbol: str) -> bool:
-    """False for string literals, the maths library's tables, function statics and virtual tables."""
-    return not re.match(r"\$|__(?:cudart|unnamed|nv|const|T\d)|_Z[ZTG]", symbol)
+    return not _TOOLKITS_VARIABLE.match(cxx.plain_symbols(symbol))
 
 
 def _make(kind: Any, stored: dict[str, Any], **converted: Any) -> Any:

@@ -77,6 +77,11 @@ def _compare_interfaces(cubin: Cubin, interface: Interface, path: Path) -> None:
     if ours.keys() != theirs.keys():
         has, had = (", ".join(sorted(map(cxx.signature_of, symbols))) or "none" for symbols in (theirs, ours))
         raise Unusable(f"{path} is not its source: that has the kernels {has}, and the cubin {had}")
+    if built.declarations != interface.declarations:
+        raise Unusable(
+            f"{path} is not its source: that declares {interface.declarations}, "
+            f"and the cubin {built.declarations}"
+        )
     for symbol, layout in ours.items():
         if layout != theirs[symbol]:
             raise Unusable(
@@ -92,10 +97,13 @@ def _compare_code(cubin: Cubin, code: Source | str, path: Path, fmad: bool) -> b
     is_repeatable = {word for word in cubin.options if word.startswith("-")} <= _REPEATABLE_OPTIONS
     for compiler in compilers.available():
         rebuilt = _rebuild(cubin, code, compiler, fmad) if compiler.release == cubin.release else None
-        if rebuilt and rebuilt.behaviour() == cubin.behaviour():
+        if rebuilt is None:
+            continue
+        if cubin.behaviour().items() <= rebuilt.behaviour().items():
             return True
-        if rebuilt and (rebuilt.toolkit, rebuilt.ptx_number) == (cubin.toolkit, cubin.ptx_number):
-            is_conclusive = is_repeatable
+        # NVRTC and nvcc of one release differ, as for shared memory: only the maker's word counts against it.
+        made_by = compiler.name, rebuilt.toolkit, rebuilt.ptx_number
+        is_conclusive |= is_repeatable and made_by == (cubin.maker, cubin.toolkit, cubin.ptx_number)
     if is_conclusive and cubin.release:
         raise Unusable(
             f"{path} was edited since, or built with other options: CUDA {dotted(cubin.release)}, which made "

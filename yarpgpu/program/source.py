@@ -45,7 +45,7 @@ class Source:
         return [self.file_name, *map(self._shown, self.headers)]
 
     def mentions(self, word: str) -> bool:
-        return any(word in text for text in (self.text, *self.headers.values()))
+        return any(word in text for text in (self.text, *self.headers.values(), *self.defines.values()))
 
     def with_options(self, defines: Mapping[str, str], fmad: bool) -> Source:
         return replace(self, defines={**self.defines, **defines}, fmad=self.fmad and fmad)

@@ -58,7 +58,7 @@ class Nvcc(Compiler):
     def _compile(self, folder: Path, include_folders: list[str], options: list[str]) -> Output:
         search = [f"-I{name}" for name in include_folders]
         self._run(["--ptx", *options, *search, MAIN_FILE, "-o", "main.ptx"], folder)
-        ptx = cxx.plain_symbols((folder / "main.ptx").read_text("ascii", "replace"))
+        ptx = _with_plain_symbols((folder / "main.ptx").read_text("ascii", "replace"))
         return Output(ptx, self._assemble(ptx, folder, options))
 
     def _assemble(self, ptx: str, folder: Path, options: list[str]) -> bytes:
@@ -80,3 +80,16 @@ class Nvcc(Compiler):
         if done.returncode:
             raise CompileError(done.stdout.strip() or f"{self._path} ended with status {done.returncode}")
         return done.stdout
+
+
+def _with_plain_symbols(ptx: str) -> str:
+    """Take the staging folder's hash out of names, also where line numbers spell them byte by byte."""
+
+    def respell(match: re.Match[str]) -> str:
+        name = "".join(chr(int(number)) for number in re.findall(r"\b\d+", match[0]))
+        return "".join(f".b8 {ord(letter)}\n" for letter in cxx.plain_symbols(name))
+
+    def respell_strings(section: re.Match[str]) -> str:
+        return re.sub(r"(?:\.b8 [\d, ]+\n)+", respell, section[0])
+
+    return cxx.plain_symbols(re.sub(r"\.section\s+\.debug_str\s*\{[^}]*", respell_strings, ptx))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import logging
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,9 @@ from yarpgpu.program.compilers.stand_ins import STAND_INS
 from yarpgpu.program.source import MAIN_FILE
 
 _log = logging.getLogger(__name__)
+
+# Anonymous namespaces are named after a file's first external definition, and without one after the process.
+_ANCHOR = b"__device__ void __yarpgpu_anchor() {}\n"
 
 
 @functools.cache
@@ -56,7 +60,7 @@ class Nvrtc(Compiler):
             *(f"--include-path={path}" for path in (*search, *self._header_folders, stand_ins)),
         ]
         (program,) = self._call(
-            "nvrtcCreateProgram", (folder / MAIN_FILE).read_bytes(), MAIN_FILE.encode(), 0, [], []
+            "nvrtcCreateProgram", (folder / MAIN_FILE).read_bytes() + _ANCHOR, MAIN_FILE.encode(), 0, [], []
         )
         try:
             (status,) = self._api.nvrtcCompileProgram(program, len(options), list(map(os.fsencode, options)))
@@ -64,7 +68,8 @@ class Nvrtc(Compiler):
                 log = self._fetch(program, "ProgramLog").rstrip(b"\0").decode("utf-8", "replace")
                 raise CompileError(log.strip() or status.name)
             ptx = self._fetch(program, "PTX").rstrip(b"\0").decode("ascii", "replace")
-            return Output(ptx, self._fetch(program, "CUBIN"))
+            # These comments count the calls that the process has compiled so far.
+            return Output(re.sub(r" // callseq .*", "", ptx), self._fetch(program, "CUBIN"))
         finally:
             self._call("nvrtcDestroyProgram", program)
 
