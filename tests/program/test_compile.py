@@ -70,6 +70,18 @@ def test_an_error_gives_the_file_and_line(write, each_compiler):
     assert '\nk.cu(2): error: identifier "absent"' in str(error.value)
 
 
+def test_a_missing_header_is_reported_at_its_line(write, each_compiler):
+    with pytest.raises(ProgramError, match=r"compile with \w+:\nk\.cu[(:]2\b.*nowhere\.h") as error:
+        load_program(write("k.cu", '\n#include "nowhere.h"\n'), CPU)
+    assert "main.cu" not in str(error.value)
+
+
+def test_source_with_no_debug_build_loads_with_a_warning(compiler):
+    text = "#ifdef __CUDACC_DEBUG__\n#error\n#endif\n" + GRAY
+    with pytest.warns(UserWarning, match="FragmentProgram go unchecked"):
+        assert [p.size for p in compile_program(text, CPU).kernels[0].parameters] == [4, 4, 8, 8]
+
+
 def test_standard_headers_have_the_values_of_the_real_ones(each_compiler):
     headers = (
         "assert.h cassert cfloat cinttypes climits cmath cstddef cstdint cstdio cstdlib cstring stdbool.h"

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from program.samples import CPU
 
 from yarpgpu import ArgumentError, progs
-from yarpgpu.program import build, portable
+from yarpgpu.program import build, load_program, portable
 from yarpgpu.program.cubin import Cubin
 from yarpgpu.program.source import decode, gather
 
@@ -102,6 +103,13 @@ def test_one_image_in(gpu, name):
     for size in SIZES:
         image = noise(*size)
         np.testing.assert_array_equal(gpu.execute(program, image), REFERENCES[name](image), f"at {size}")
+
+
+@pytest.mark.parametrize("name", REFERENCES)
+def test_the_embedded_ptx_that_other_gpus_run(gpu, name):
+    program, image = gpu.compile(load_program(name, CPU).code.data.decode()), noise(219, 67)
+    args = (np.int32(128),) if name == "threshold" else ()
+    np.testing.assert_array_equal(gpu.execute(program, image, args=args), REFERENCES[name](image))
 
 
 @pytest.mark.parametrize("level", [0, 100, 255, 256])

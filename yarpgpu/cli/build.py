@@ -40,4 +40,4 @@ def command(
         fmad=not no_fmad,
         include_dirs=folders,
     )
-    click.echo(path)
+    click.echo(click.format_filename(path))

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 from yarpgpu.errors import ProgramError
 from yarpgpu.program import fatbin, portable
@@ -19,8 +19,7 @@ from yarpgpu.program.request import Request, Unusable, ptx_header
 from yarpgpu.program.source import Source, decode
 
 
-@dataclass(frozen=True)
-class Binary:
+class Binary(NamedTuple):
     """The contents of a cubin or a fatbin."""
 
     file: ProgramFile

@@ -8,7 +8,7 @@ import json
 import logging
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from yarpgpu import cache
 from yarpgpu.errors import ProgramError
@@ -29,11 +29,14 @@ _CACHE_FORMAT = "compiled 2"
 _LOWEST_FOR_CPU = 75
 # The architectures that added something which source can ask for.
 _MILESTONES = (53, 60, 61, 70, 75, 80, 89, 90)
+# What compilers say about the file that only includes the user's.
+_STAGING_NOISE = re.compile(
+    r'In file included from defines:\d+:\n|,\n +from defines:\d+(?=:)| in the compilation of "main\.cu"'
+)
 _INSTALL = "`pip install 'yarpgpu[cu13]'` (or [cu12], for a CUDA 12 driver), or put nvcc on PATH"
 
 
-@dataclass(frozen=True)
-class Compiled:
+class Compiled(NamedTuple):
     ptx: str
     cubin: bytes | None
     """None where the device is to run the PTX."""
@@ -135,15 +138,17 @@ def _climb(compiler: Compiler, source: Source, ladder: list[Architecture]) -> tu
 
 
 def _with_types(interface: Interface, compiler: Compiler, source: Source, at: Architecture) -> Interface:
+    from elftools.common.exceptions import DWARFError, ELFError
+
     from yarpgpu.program.dwarf import typed_interface
 
     try:
         debug = compiler.compile(source, Job(at, "debug"))
-    except CompileError as error:
+        return interface.informed_by(typed_interface(Cubin(debug.cubin, source.file_name)))
+    except (CompileError, DWARFError, ELFError) as error:
         # Such as assembly that needs an operand folded to a constant. Mangled names still give types.
         _log.info("%s has no debug build to take types from: %s", source.file_name, error)
         return interface
-    return interface.informed_by(typed_interface(Cubin(debug.cubin, source.file_name)))
 
 
 def _failure(name: str, logs: dict[str, str]) -> ProgramError:
@@ -151,6 +156,7 @@ def _failure(name: str, logs: dict[str, str]) -> ProgramError:
         # nvcc got as far as the source, and NVRTC's log would only add complaints about host code.
         logs = {"nvcc": logs["nvcc"]}
     message = "\n".join(f"{name} does not compile with {compiler}:\n{log}" for compiler, log in logs.items())
+    message = _STAGING_NOISE.sub("", message).rstrip()
     if "nvcc" not in logs and re.search("host function|host variable|open source file", message):
         message += (
             "\nNVRTC compiles only device code, and has few standard headers. For a file that needs more, "

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from yarpgpu.errors import ProgramError
 from yarpgpu.program import cxx
@@ -27,8 +27,7 @@ from yarpgpu.program.ptx.syntax import (
 )
 
 
-@dataclass(frozen=True)
-class _Reach:
+class _Reach(NamedTuple):
     """What a kernel can get at, directly or through calls and tables of pointers."""
 
     functions: list[Function]

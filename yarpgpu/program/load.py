@@ -92,7 +92,7 @@ def build(
     if file.kind != "cu":
         raise ProgramError(f"{file.name} is not CUDA source. Build from a .cu file.")
     path = Path(output) if output is not None else file.path.with_suffix(".cubin")
-    if path.is_dir():
+    if path.is_dir() or str(output).endswith(os.sep):
         path /= file.path.with_suffix(".cubin").name
     if path.suffix.lower() in (".cu", ".cuh", ".h", ".hpp", ".ptx"):
         raise ProgramError(
@@ -124,15 +124,20 @@ def _request(
 
 
 def _folders(include_dirs: Iterable[StrPath]) -> tuple[StrPath, ...]:
-    return (include_dirs,) if isinstance(include_dirs, str | os.PathLike) else tuple(include_dirs)
+    return (include_dirs,) if isinstance(include_dirs, str | os.PathLike) else tuple(include_dirs or ())
 
 
 def _from_source(text: str, path: Path, request: Request) -> Executable:
     from yarpgpu.program.compile import compile_for
 
-    return request.from_compiled(
-        "source", compile_for(request.source(text, path), request.name, request.target)
-    )
+    compiled = compile_for(request.source(text, path), request.name, request.target)
+    for kernel in compiled.interface.kernels:
+        if kernel.parameters and not any(parameter.type for parameter in kernel.parameters):
+            warn(
+                f"the parameter types of {kernel.name} go unchecked: they come from a debug build, and "
+                f"{request.name} has none. `nvcc -G -cubin` shows why."
+            )
+    return request.from_compiled("source", compiled)
 
 
 def _from_ptx(text: str, request: Request) -> Executable:

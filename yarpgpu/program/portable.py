@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import struct
 import zlib
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from yarpgpu.errors import ProgramError
 from yarpgpu.program.cubin import Cubin
@@ -20,8 +20,7 @@ _HEADER = struct.Struct("<8sII")
 _CHECKSUM_OFFSET = 12
 
 
-@dataclass(frozen=True)
-class Portable:
+class Portable(NamedTuple):
     ptx: str
     interface: Interface
     compiler: str

@@ -7,9 +7,8 @@ import re
 import sys
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from yarpgpu.errors import ProgramError, YarpgpuWarning
 from yarpgpu.program.architecture import Architecture, gpu_of, ptx_misfit, ptx_too_new
@@ -29,8 +28,7 @@ class Unusable(ProgramError):
     """One form of a program does not suit the device; another may. The message is a clause that says why."""
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(NamedTuple):
     name: str
     target: Target
     defines: Mapping[str, str]
