@@ -61,6 +61,17 @@ def test_approximations_keep_the_manuals_bounds(launch, spelling):
     assert right.all(), f"at {x[~right][:4]}: {ours[~right][:4]}, not {exact[~right][:4]}"
 
 
+@pytest.mark.parametrize("type_", ["s8", "u8"])
+def test_bfloat16_to_and_from_bytes(launch, type_):
+    """The recording has no 8-bit registers, which ptxas wants for these."""
+    bits, limits = np.arange(2**16, dtype=np.uint64), np.iinfo({"s8": np.int8, "u8": np.uint8}[type_])
+    ours = _run(launch, f"cvt.rzi.{type_}.bf16 d16, a16", bits)
+    expected = np.nan_to_num(as_numbers("bf16", bits)).clip(limits.min, limits.max).astype(limits.dtype)
+    np.testing.assert_array_equal(ours.astype(limits.dtype), expected)
+    ours = _run(launch, f"cvt.rn.bf16.{type_} d16, a16", bits[:256])
+    np.testing.assert_array_equal(as_numbers("bf16", ours), bits[:256].astype(limits.dtype))
+
+
 @pytest.mark.parametrize(
     ("spelling", "function"),
     [

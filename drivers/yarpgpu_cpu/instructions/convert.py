@@ -39,7 +39,7 @@ def _integer_to_integer(ir: Builder, s: Spelling, a: Value) -> Value:
 
 @CONVERT.form(f"cvt {ROUNDINGS} ftz? sat? f32 {_INTEGERS}", "T = S")
 @CONVERT.form(f"cvt {ROUNDINGS} sat? f16|f64 {_INTEGERS}", "T = S")
-@CONVERT.form(f"cvt {ROUNDINGS} bf16 {INTEGERS}", "T = S")
+@CONVERT.form(f"cvt {ROUNDINGS} bf16 {_INTEGERS}", "T = S")
 def _integer_to_float(ir: Builder, s: Spelling, a: Value) -> Value:
     signed, rounding = s.types[1][0] == "s", s.choice(ROUNDINGS)
     cast = "sitofp" if signed else "uitofp"
@@ -68,7 +68,7 @@ def _truncate_to_64(ir: Builder, x: Value) -> Value:
 
 @CONVERT.form(f"cvt {_WHOLE} ftz? sat? {_INTEGERS} f32", "T = S")
 @CONVERT.form(f"cvt {_WHOLE} sat? {_INTEGERS} f16|f64", "T = S")
-@CONVERT.form(f"cvt {_WHOLE} {INTEGERS} bf16", "T = S")
+@CONVERT.form(f"cvt {_WHOLE} {_INTEGERS} bf16", "T = S")
 def _float_to_integer(ir: Builder, s: Spelling, a: Value) -> Value:
     """It always saturates. llvm.fptosi.sat would too, but lane by lane."""
     bits, given = int(s.type[1:]), _source(ir, s, a)
