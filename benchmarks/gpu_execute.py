@@ -139,7 +139,7 @@ def device_frames(programs: Programs) -> dict[str, Timing]:
 def report(
     title: str, timings: dict[str, Timing], peers: list[str], ratio_name: str, judge: Callable[[float], Any]
 ) -> None:
-    """`judge` takes our time over the best peer's, and gives the figure to show and whether it is on target."""
+    """`judge` takes our time over the best peer's. It gives the figure, and whether that is on target."""
     best = min((timings[peer].median for peer in peers if peer in timings), default=None)
     rows = []
     for name, timing in timings.items():

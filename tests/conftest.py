@@ -3,6 +3,7 @@ import os
 import pytest
 
 import yarpgpu
+from yarpgpu.program import compilers
 
 CUDA_CONFIGS = [
     pytest.param(f"(device cuda) (binding {binding})", id=binding, marks=pytest.mark.gpu)
@@ -19,13 +20,13 @@ def private_cache(tmp_path_factory):
 @pytest.fixture(scope="session", params=CUDA_CONFIGS)
 def cuda_config(request):
     """The config of the cuda driver under each binding. Skips where that does not open."""
-    yield from _held_open(request.param)
+    return _if_it_opens(request.param)
 
 
 @pytest.fixture(scope="session", params=[pytest.param("(device cpu)", id="cpu"), *CUDA_CONFIGS])
 def device_config(request):
     """The config of each device. Skips a GPU that does not open; the CPU always must."""
-    yield from _held_open(request.param)
+    return _if_it_opens(request.param)
 
 
 @pytest.fixture
@@ -35,13 +36,19 @@ def gpu(device_config):
         yield device
 
 
-def _held_open(config):
-    # While one device stays open, the others share its CUDA context instead of making one for each test.
+@pytest.fixture
+def compile_on():
+    """Compiles CUDA source for a device. Skips where there is no compiler."""
+    if not next(compilers.available(), None):
+        pytest.skip("neither NVRTC nor nvcc is installed")
+    return lambda device, text, **options: device.compile(text, **options)
+
+
+def _if_it_opens(config):
     try:
-        device = yarpgpu.open(config)
+        yarpgpu.open(config).close()
     except yarpgpu.DeviceError as error:
         if "cuda" not in config:
             raise
         pytest.skip(str(error))
-    with device:
-        yield config
+    return config

@@ -37,6 +37,8 @@ def packer(ctype: CType | None, size: int, place: str) -> Packer:
 
 def pack_variable(value: Any, variable: VariableInfo, length: int | None, place: str) -> bytes:
     """The bytes for a module variable: all of them, or with `length` those of its first elements."""
+    if variable.type and variable.type.const:
+        raise ArgumentError(f"{place} is const, so kernels may hold copies of its value; remove the const")
     dtype = element_dtype(variable.type)
     if dtype is not None:
         values = convert_array(value, dtype, place)

@@ -1,0 +1,14 @@
+import functools
+
+import pytest
+
+
+@pytest.fixture
+def build(gpu, compile_on):
+    """Compiles CUDA source for the `gpu` device."""
+    return functools.partial(compile_on, gpu)
+
+
+@pytest.fixture
+def bw(gpu):
+    return gpu.load("bw")
