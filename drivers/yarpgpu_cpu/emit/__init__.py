@@ -1,0 +1,8 @@
+"""From a `Plan` to LLVM IR.
+
+kernel      the loops over blocks and slices, and what happens at barriers
+region      one slice's way through the blocks, under masks
+values      each value as a scalar, a guarded scalar or a vector
+memory      loads and stores, with local and atomics beside it
+warp        shuffles, votes and rendezvous
+"""

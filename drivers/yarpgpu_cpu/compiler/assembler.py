@@ -1,0 +1,98 @@
+"""Appends operations to the kernel that is being translated."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from yarpgpu.program.ptx.syntax import Instruction, Module, Variable
+from yarpgpu_cpu import addresses
+from yarpgpu_cpu.compiler.ir import Block, Const, Kernel, Op, Operand, Var, Window, const
+from yarpgpu_cpu.instructions import Unsupported
+
+
+class Assembler:
+    def __init__(self, module: Module, name: str, parameter_bytes: int) -> None:
+        self.module = module
+        self.block = Block()
+        self.origin: Instruction | None = None
+        self.parameters = Window(0, "param", "the parameters", parameter_bytes)
+        self.kernel = Kernel(name, [self.block], [self.parameters])
+        self._windows: dict[object, Window] = {}
+
+    def emit(self, kind: str, bits: list[int], args: list[Operand], detail: Any = None) -> list[Var]:
+        results = [Var(width) for width in bits]
+        self.block.ops.append(Op(kind, results, args, detail, self.origin))
+        return results
+
+    def value(self, kind: str, bits: int, *args: Operand, detail: Any = None) -> Var:
+        return self.emit(kind, [bits], list(args), detail)[0]
+
+    def binary(self, kind: str, a: Operand, b: Operand | int) -> Var:
+        return self.value(kind, a.bits, a, const(a.bits, b) if isinstance(b, int) else b)
+
+    def compare(self, relation: str, a: Operand, b: int) -> Var:
+        return self.value("icmp", 1, a, const(a.bits, b), detail=relation)
+
+    def move(self, register: Var, value: Operand) -> None:
+        self.block.ops.append(Op("move", [register], [value]))
+
+    def resize(self, a: Operand, bits: int, *, signed: bool = False) -> Operand:
+        if bits == a.bits:
+            return a
+        return self.value("trunc" if bits < a.bits else "sext" if signed else "zext", bits, a)
+
+    def field(self, a: Operand, shift: int, bits: int) -> Operand:
+        return self.resize(self.binary("lshr", a, shift) if shift else a, bits)
+
+    def pack(self, bits: int, fields: list[tuple[Operand, int]]) -> Operand:
+        """Join (value, shift) pairs."""
+        whole: Operand | None = None
+        for value, shift in fields:
+            part = self.resize(value, bits)
+            part = self.binary("shl", part, shift) if shift else part
+            whole = part if whole is None else self.binary("or", whole, part)
+        return whole or Const(bits, 0)
+
+    def enter(self, block: Block) -> None:
+        """Fall through into `block`."""
+        self.block.jump(block)
+        self.block = block
+
+    def leave(self, target: Block | None) -> None:
+        """Jump away, or with no target end the thread. What follows is unreachable."""
+        if target:
+            self.block.jump(target)
+        self.block = Block()
+
+    def branch(self, condition: Operand, target: Block) -> None:
+        """Go to `target` if `condition` holds, and else carry on."""
+        following = Block()
+        self.block.branch(condition, target, following)
+        self.block = following
+
+    def suspend(self, how: Literal["barrier", "yield"]) -> None:
+        previous = self.block
+        self.enter(Block())
+        previous.exit = how
+
+    def fault(self, request: str, *args: Operand) -> None:
+        self.emit("host", [], list(args), request)
+        self.leave(None)
+
+    def window(self, key: object, space: str, name: str, size: int | None) -> Var:
+        """The address of the window for `key`, which is made on first use."""
+        if key not in self._windows:
+            others = sum(window.space == space for window in self.kernel.windows)
+            index = 2 * others + (1 if space == "shared" else 2)
+            if index >= addresses.WINDOW_COUNT or (size or 0) > addresses.MAX_WINDOW_BYTES:
+                raise Unsupported(f"{name} takes more {space} memory than a kernel may have")
+            self._windows[key] = Window(index, space, name, size)
+            self.kernel.windows.append(self._windows[key])
+        return self.value("window", 64, detail=self._windows[key])
+
+    def storage(self, variable: Variable, owner: str = "") -> Var:
+        """The address of a shared or local variable. All unsized shared arrays are the same memory."""
+        if variable.space == "shared" and variable.is_extern:
+            return self.window("dynamic", "shared", variable.name, None)
+        space = "shared" if variable.space == "shared" else "local"
+        return self.window((owner, variable.name), space, variable.name, variable.size)

@@ -1,0 +1,98 @@
+"""Runs the passes, and holds all that the emitter needs to know about the result."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from yarpgpu.program.ptx.syntax import Instruction, Module
+from yarpgpu_cpu.binary import Variant
+from yarpgpu_cpu.compiler import affine
+from yarpgpu_cpu.compiler.geometry import Geometry
+from yarpgpu_cpu.compiler.independence import find_polls, make_independent, warp_meets_across_arms
+from yarpgpu_cpu.compiler.ir import Block, Const, Operand, Var
+from yarpgpu_cpu.compiler.liveness import live_in
+from yarpgpu_cpu.compiler.merge_stores import merge_stores
+from yarpgpu_cpu.compiler.roots import find_roots
+from yarpgpu_cpu.compiler.shapes import UNIFORM, VARYING, Shapes, across_lanes, across_slices
+from yarpgpu_cpu.compiler.simplify import simplify
+from yarpgpu_cpu.compiler.ssa import to_ssa
+from yarpgpu_cpu.compiler.structure import structure
+from yarpgpu_cpu.compiler.translate import translate
+
+_MAX_LAZY_OPS = 16
+_MAX_RECOMPUTED_OPS = 24
+
+
+class Plan:
+    def __init__(self, module: Module, variant: Variant) -> None:
+        self.module = module
+        self.variant = variant
+        self._run_passes(None)
+        polls = find_polls(self.kernel)
+        self.independent = bool(polls) or warp_meets_across_arms(self.shapes.schedule)
+        if self.independent:
+            self._run_passes(polls)
+        self.roots = find_roots(self.kernel, variant.pointers) if variant.fast else {}
+        merge_stores(self.kernel, self.shapes, self.roots, distinct=variant.distinct)
+
+        self._lazy_leaves: dict[Operand, list[Var]] = {}
+        self._invariant_cost: dict[Operand, int] = {}
+        self._classify_values()
+        self.live: dict[Block, dict[Var, None]] = live_in(self.kernel.blocks, self._needs)
+
+    def _run_passes(self, polls: set[Instruction | None] | None) -> None:
+        self.kernel = kernel = translate(self.module, self.module.functions[self.variant.kernel])
+        if polls is not None:
+            make_independent(kernel, polls)
+        structure(kernel)
+        to_ssa(kernel)
+        self.geometry = Geometry.choose(kernel, self.variant.block)
+        simplify(kernel, self.geometry, canonical=self.variant.fast)
+        self.shapes = across_lanes(kernel, self.geometry.lanes, fast=self.variant.fast)
+
+    def _classify_values(self) -> None:
+        lazy_cost: dict[Operand, int] = {}
+        for op in filter(lambda op: op.is_pure, self.kernel.ops()):
+            values = [arg for arg in op.args if not isinstance(arg, Const)]
+            if all(value in self._invariant_cost for value in values):
+                cost = 1 + sum(self._invariant_cost[value] for value in values)
+                self._invariant_cost |= dict.fromkeys(op.results, min(cost, _MAX_RECOMPUTED_OPS + 1))
+            cost = 1 + sum(lazy_cost.get(value, 0) for value in values)
+            if (
+                self.shapes[op.results[0]].guarded
+                and op.kind not in affine.DIVISIONS
+                and cost <= _MAX_LAZY_OPS
+            ):
+                lazy_cost |= dict.fromkeys(op.results, cost)
+                leaves = list(dict.fromkeys(leaf for value in values for leaf in self._needs(value)))
+                self._lazy_leaves |= dict.fromkeys(op.results, leaves)
+
+    def _needs(self, value: Operand) -> list[Var]:
+        return [] if isinstance(value, Const) else [value, *self._lazy_leaves.get(value, ())]
+
+    def is_lazy(self, value: Var) -> bool:
+        """A guarded value whose vector is computed from its operands wherever the guard turns out to fail.
+
+        Any other guarded value is *anchored*: if its guard fails, its vector is put in memory at once.
+        """
+        return value in self._lazy_leaves
+
+    @cached_property
+    def across_slices(self) -> Shapes:
+        return across_slices(self.kernel)
+
+    @cached_property
+    def in_step(self) -> bool:
+        """All threads of a block that are still running always wait at the same barrier."""
+        if len(self.shapes.schedule.regions) == 1:
+            return True
+        return self.shapes.schedule.lockstep and self.across_slices.schedule.lockstep and not self.independent
+
+    def past_barrier(self, value: Var) -> str:
+        """How a value outlives a barrier: "recomputed", "shared" by all slices, or "spilled" for each."""
+        shape, cost = self.shapes[value], self._invariant_cost.get(value)
+        if cost and shape != VARYING and (cost <= _MAX_RECOMPUTED_OPS or not self.shapes.schedule.lockstep):
+            return "recomputed"
+        if self.in_step and shape == UNIFORM and self.across_slices[value] == UNIFORM:
+            return "shared"
+        return "spilled"

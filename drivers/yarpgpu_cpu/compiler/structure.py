@@ -1,0 +1,87 @@
+"""Pass: put any control flow into nested loops, and the blocks into the order in which they will run.
+
+Assumes registers, not SSA. Afterwards every edge leads forward, but for one back edge per loop, from an empty
+last block; each loop is entered by one edge. A cycle with several entries gets a header that dispatches on a
+new register.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from yarpgpu_cpu.compiler.graphs import components, reachable
+from yarpgpu_cpu.compiler.ir import Block, Const, Kernel, Loop, Op, Var, predecessors
+
+
+def structure(kernel: Kernel) -> None:
+    entry = kernel.blocks[0]
+    _join_straight_lines(all_blocks(kernel))
+    blocks, kernel.blocks = all_blocks(kernel), []
+    _arrange(kernel.blocks, entry, blocks, None)
+
+
+def all_blocks(kernel: Kernel) -> list[Block]:
+    return list(reachable(kernel.blocks[:1], lambda block: block.successors))
+
+
+def _join_straight_lines(blocks: list[Block]) -> None:
+    sources = predecessors(blocks)
+    for block in blocks:
+        while block.exit == "jump" and len(sources[only := block.successors[0]]) == 1 and only is not block:
+            block.ops += only.ops
+            block.exit, block.successors, block.condition = only.exit, only.successors, only.condition
+            only.exit = "return"
+
+
+def _arrange(order: list[Block], entry: Block, blocks: list[Block], loop: Loop | None) -> None:
+    """Append `blocks`, in which no edge leads to `entry` or else only the loop's back edge does."""
+    inside = set(blocks)
+
+    def edges(block: Block) -> list[Block]:
+        return [s for s in block.successors if s in inside and s is not entry]
+
+    def place(block: Block) -> None:
+        block.index, block.loop = len(order), loop
+        order.append(block)
+
+    first = len(order)
+    for component in components(entry, edges):
+        if len(component) == 1 and component[0] not in edges(component[0]):
+            place(component[0])
+            continue
+        before, header, members = _close_cycle(component, order[first:])
+        for block in before:
+            place(block)
+        inner, start = Loop(header, loop), len(order)
+        _arrange(order, header, members, inner)
+        inner.blocks = order[start:]
+
+
+def _close_cycle(cycle: list[Block], earlier: list[Block]) -> tuple[list[Block], Block, list[Block]]:
+    """Give a cycle one entry and one latch. Returns the new blocks before it, its header and its members."""
+    targets = {successor for block in earlier for successor in block.successors}
+    entries = [block for block in cycle if block in targets]
+    selector = Var(32, "entry")
+    header, members = entries[-1], list(cycle)
+    for number, entry in enumerate(entries[:-1]):
+        chosen = Var(1)
+        test = Block([Op("icmp", [chosen], [selector, Const(32, number)], "eq")])
+        test.branch(chosen, entry, header)
+        header = test
+        members.append(test)
+
+    def funnel(sources: Iterable[Block]) -> list[Block]:
+        """Lead the edges from `sources` to the entries through one new block, the last returned."""
+        neck = Block()
+        neck.jump(header)
+        detours: dict[Block, Block] = {}
+        for source in sources:
+            for side, target in enumerate(source.successors):
+                if target in entries:
+                    if target not in detours:
+                        choice = Op("move", [selector], [Const(32, entries.index(target))])
+                        detours[target] = Block([choice], exit="jump", successors=[neck])
+                    source.successors[side] = detours[target] if len(entries) > 1 else neck
+        return [*detours.values(), neck] if len(entries) > 1 else [neck]
+
+    return funnel(earlier), header, members + funnel(cycle)

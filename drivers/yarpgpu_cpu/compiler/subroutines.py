@@ -1,0 +1,111 @@
+"""Functions that are jumped to instead of inlined: recursive ones, and large ones with many callers.
+
+They stay in the kernel's one control-flow graph, so barriers and warp operations work in them as anywhere.
+A call sets a register to its own number and jumps; a return branches on that register. A recursive call
+first pushes the caller's live registers on a stack in local memory, whose bounds check finds an overflow.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from yarpgpu.program.ptx.syntax import Instruction
+from yarpgpu_cpu.compiler.assembler import Assembler
+from yarpgpu_cpu.compiler.frames import Frame
+from yarpgpu_cpu.compiler.graphs import reachable
+from yarpgpu_cpu.compiler.ir import Access, Block, Const, Op, Var
+from yarpgpu_cpu.compiler.liveness import live_in
+
+STACK_BYTES = 16 << 10
+
+
+@dataclass(eq=False)
+class Subroutine:
+    frame: Frame
+    entry: Block = field(default_factory=Block)
+    exit: Block = field(default_factory=Block)
+    caller: Var = field(default_factory=lambda: Var(32, "caller"))
+    """The number of the call to return to."""
+    sites: list[Site] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Site:
+    """A call, as four empty blocks in a row. `link` leads `enter` to the callee, and that to `collect`."""
+
+    push: Block
+    """Runs before the arguments are handed over, since a recursive call overwrites the caller's own."""
+    enter: Block
+    collect: Block
+    """Takes the results, for the same reason before `pop`."""
+    pop: Block
+    origin: Instruction
+    within: Subroutine | None
+    """The caller, if this call may re-enter it."""
+
+
+def link(code: Assembler, subroutines: list[Subroutine]) -> None:
+    _save_registers(code, subroutines)
+    for subroutine in subroutines:
+        code.block = subroutine.exit
+        for number, site in enumerate(subroutine.sites):
+            site.enter.ops.append(Op("move", [subroutine.caller], [Const(32, number)]))
+            site.enter.jump(subroutine.entry)
+            if site is subroutine.sites[-1]:
+                code.leave(site.collect)
+            else:
+                code.branch(code.compare("eq", subroutine.caller, number), site.collect)
+
+
+def _save_registers(code: Assembler, subroutines: list[Subroutine]) -> None:
+    """Until they are linked, calls fall through, so liveness is that within each function."""
+    recursive = [(site, site.within) for s in subroutines for site in s.sites if site.within]
+    for within in dict.fromkeys(within for _, within in recursive):
+        frame, stack = within.frame, within.frame.stack
+        if stack is None:
+            continue
+        results = [
+            r
+            for v in frame.function.results
+            if v.name in frame.pieces
+            for r in frame.pieces[v.name].registers.values()
+        ]
+        results += (frame.registers[v.name] for v in frame.function.results if v.name in frame.registers)
+        within.exit.ops = [Op("host", [], [within.caller, *results])]
+        live = live_in(list(reachable([within.entry], lambda block: block.successors)))
+        within.exit.ops = []
+        own = {*frame.own_registers(), within.caller}
+        for site in (site for site, caller in recursive if caller is within and site.pop in live):
+            # The caller's number is always pushed, so that endless recursion does overflow.
+            saved = dict.fromkeys(
+                [within.caller, *(register for register in live[site.pop] if register in own)]
+            )
+            _push_and_pop(code, site, stack, sorted(saved, key=lambda register: -register.bits))
+
+
+def _push_and_pop(code: Assembler, site: Site, stack: Var, saved: list[Var]) -> None:
+    """`saved` is widest first, which aligns each. A register wider than a word goes as several."""
+    words, size = [], 0
+    for register in saved:
+        width = 8 if register.bits > 32 else 4
+        shifts = range(0, register.bits, 64)
+        words.append((register, Access("local", width), [(size + shift // 8, shift) for shift in shifts]))
+        size += width * len(shifts)
+    size += -size % 16
+    code.origin = site.origin
+
+    code.block = site.push
+    for register, access, parts in words:
+        for offset, shift in parts:
+            value = code.field(register, shift, 8 * access.size)
+            code.emit("store", [], [code.binary("add", stack, offset), value], access)
+    code.move(stack, code.binary("add", stack, size))
+
+    code.block = site.pop
+    code.move(stack, code.binary("sub", stack, size))
+    for register, access, parts in words:
+        loads = [
+            (code.value("load", 8 * access.size, code.binary("add", stack, at), detail=access), shift)
+            for at, shift in parts
+        ]
+        code.move(register, code.pack(register.bits, list(loads)))

@@ -1,0 +1,263 @@
+"""Pass: turn a PTX kernel and all that it calls into one graph of blocks over registers.
+
+Every instruction is decoded here, so this is also the check that `load` makes: what passes it compiles.
+"""
+
+from __future__ import annotations
+
+from yarpgpu.errors import ProgramError
+from yarpgpu.program.ptx import syntax
+from yarpgpu.program.ptx.syntax import TYPE_BITS, Function, Instruction, Module
+from yarpgpu_cpu import addresses
+from yarpgpu_cpu.compiler import decode_memory, decode_sync, subroutines
+from yarpgpu_cpu.compiler.assembler import Assembler
+from yarpgpu_cpu.compiler.callgraph import Call, CallGraph
+from yarpgpu_cpu.compiler.frames import Frame, Pieces, flatten
+from yarpgpu_cpu.compiler.ir import Access, Block, Kernel, Operand, Var
+from yarpgpu_cpu.compiler.subroutines import Site, Subroutine
+from yarpgpu_cpu.compiler.support import LIBRARY, refusal
+from yarpgpu_cpu.instructions import Unsupported, look_up_instruction
+from yarpgpu_cpu.runtime.layout import STACK_NAME
+
+_DECODERS = decode_memory.DECODERS | decode_sync.DECODERS
+_CONTROL = {"bra", "brx", "call", "ret", "exit", "trap", "brkpt"}
+
+
+def translate(module: Module, function: Function) -> Kernel:
+    """Raises a ProgramError that names the first instruction that the driver lacks, and its line."""
+    offsets = syntax.lay_out(function.parameters)
+    code = Assembler(module, function.name, offsets[-1] + function.parameters[-1].size if offsets else 0)
+    try:
+        _Translator(code, CallGraph(module, function)).kernel(function)
+    except (Unsupported, RecursionError) as error:
+        raise _refuse(module, function, code.origin, error) from None
+    return code.kernel
+
+
+def _refuse(module: Module, kernel: Function, at: Instruction | None, error: Exception) -> ProgramError:
+    place = f"{module.name}:{at.line if at else kernel.line}"
+    if at and at.source and at.source.file in module.files:
+        place += f" ({module.files[at.source.file]}:{at.source.line})"
+    reason = "calls nest too deeply" if isinstance(error, RecursionError) else str(error)
+    return ProgramError(
+        f"{place}: the cpu driver cannot run `{at.spelling if at else '.entry'}` in {kernel.name}"
+        f"{reason and ': '}{reason}. Use (device cuda), or see docs/ptx-support.md for what it runs."
+    )
+
+
+class _Translator:
+    def __init__(self, code: Assembler, graph: CallGraph) -> None:
+        self.code = code
+        self.graph = graph
+        self.stack = Var(64, "stack")
+        self.subroutines: dict[str, Subroutine] = {}
+
+    def kernel(self, function: Function) -> None:
+        code = self.code
+        if self.graph.cycles:
+            code.move(self.stack, code.window("stack", "local", STACK_NAME, subroutines.STACK_BYTES))
+        code.enter(Block())
+        self.body(Frame(code, function), Block())
+        subroutines.link(code, list(self.subroutines.values()))
+
+    def body(self, frame: Frame, exit_: Block) -> None:
+        """Append a function's instructions. Its returns lead to `exit_`, where the code then goes on."""
+        code, statements = self.code, frame.function.body or []
+        for parameter in frame.spilled:
+            for offset in range(0, parameter.size, size := min(parameter.alignment, 8)):
+                address = code.binary("add", frame.symbol(parameter.name), offset)
+                value = frame.pieces[parameter.name].read(code, offset, size)
+                code.emit("store", [], [address, value], Access("local", size))
+        for statement in statements:
+            if isinstance(statement, syntax.Label):
+                frame.labels.setdefault(statement.name, Block())
+        for statement in statements:
+            if isinstance(statement, syntax.Label):
+                code.enter(frame.labels[statement.name])
+            else:
+                code.origin = statement
+                self.instruction(frame, statement, exit_)
+        code.enter(exit_)
+
+    def instruction(self, frame: Frame, instruction: Instruction, exit_: Block) -> None:
+        code, opcode = self.code, instruction.opcode
+        if reason := refusal(instruction):
+            raise Unsupported(reason)
+        guard = frame.read(instruction.guard, "pred") if instruction.guard else None
+        if opcode == "bra":
+            decode_memory.allow(instruction, "uni")
+            target = self.label(frame, decode_memory.operands(instruction, 1)[0])
+            code.leave(target) if guard is None else code.branch(guard, target)
+        elif opcode == "mov" or not (opcode in _CONTROL or opcode in _DECODERS):
+            # A copy, since the instruction may write its own guard.
+            frame.guard = guard and code.binary("or", guard, 0)
+            _DECODERS.get(opcode, _pure)(frame, instruction)
+            frame.guard = None
+        else:
+            after = Block()
+            if guard is not None:
+                code.branch(code.binary("xor", guard, 1), after)
+            if opcode in _CONTROL:
+                self.control(frame, instruction, exit_)
+            else:
+                _DECODERS[opcode](frame, instruction)
+            if guard is not None:
+                code.enter(after)
+
+    def label(self, frame: Frame, operand: syntax.Operand) -> Block:
+        if not (isinstance(operand, syntax.Symbol) and operand.name in frame.labels):
+            raise Unsupported("its target is not a label of this function")
+        return frame.labels[operand.name]
+
+    def control(self, frame: Frame, instruction: Instruction, exit_: Block) -> None:
+        code = self.code
+        decode_memory.allow(instruction, "uni", "idx")
+        match instruction.opcode:
+            case "ret":
+                code.leave(exit_)
+            case "exit":
+                code.leave(None)
+            case "call":
+                self.call(frame, instruction)
+            case "brx":
+                index, table = decode_memory.operands(instruction, 2)
+                targets = frame.function.branch_targets.get(
+                    table.name if isinstance(table, syntax.Symbol) else ""
+                )
+                if targets is None:
+                    raise Unsupported("its table is not a .branchtargets list")
+                for number, name in enumerate(targets):
+                    chosen = code.compare("eq", frame.read(index, "u32"), number)
+                    code.branch(chosen, self.label(frame, syntax.Symbol(name)))
+                code.fault("branch")
+            case _:
+                code.fault("trap")
+
+    def call(self, frame: Frame, instruction: Instruction) -> None:
+        code, call = self.code, Call.of(instruction)
+        targets = self.graph.targets(frame.function, call)
+        if isinstance(call.target, syntax.Symbol):
+            if targets:
+                self.direct_call(frame, instruction, targets[0])
+            else:
+                _library_call(frame, call, call.target.name)
+            return
+        pointer, after = frame.read(call.target, "u64"), Block()
+        for target in targets:
+            other = Block()
+            address = addresses.function_address(list(code.module.functions).index(target.name))
+            code.branch(code.compare("ne", pointer, address), other)
+            self.direct_call(frame, instruction, target)
+            code.leave(after)
+            code.block, code.origin = other, instruction
+        code.fault("call", pointer)
+        code.block = after
+
+    def direct_call(self, frame: Frame, instruction: Instruction, function: Function) -> None:
+        code, call = self.code, Call.of(instruction)
+        if function.is_kernel:
+            raise Unsupported("a kernel cannot be called")
+        if len(call.arguments) != len(function.parameters) or len(call.results) > len(function.results):
+            raise Unsupported(f"the call does not fit the parameters of {function.name}")
+        arguments = [_take(frame, *pair) for pair in zip(call.arguments, function.parameters, strict=True)]
+        if frame.stack:
+            code.move(self.stack, code.binary("add", self.stack, frame.stack_bytes))
+
+        cycle = self.graph.cycles.get(function.name, frozenset())
+        site = None
+        if not cycle and self.graph.inlines(function.name):
+            callee = Frame(code, function)
+        else:
+            subroutine = self.subroutine(function)
+            within = self.subroutines[frame.function.name] if frame.function.name in cycle else None
+            site = Site(Block(), Block(), Block(), Block(), instruction, within)
+            subroutine.sites.append(site)
+            callee = subroutine.frame
+            code.enter(site.push)
+            code.enter(site.enter)
+        code.origin = instruction
+        for parameter, value in zip(function.parameters, arguments, strict=True):
+            _give(callee, _name_of(parameter), value)
+
+        code.enter(site.collect) if site else self.body(callee, Block())
+        code.origin = instruction
+        results = [_take(callee, _name_of(result), result) for result in function.results]
+        if site:
+            code.enter(site.pop)
+            code.enter(Block())
+        if frame.stack:
+            code.move(self.stack, code.binary("sub", self.stack, frame.stack_bytes))
+        for destination, value in zip(call.results, results, strict=False):
+            _give(frame, destination, value)
+
+    def subroutine(self, function: Function) -> Subroutine:
+        if function.name not in self.subroutines:
+            code, resume = self.code, self.code.block
+            frame = Frame(code, function, self.stack if function.name in self.graph.cycles else None)
+            subroutine = self.subroutines[function.name] = Subroutine(frame)
+            code.block = subroutine.entry
+            self.body(frame, subroutine.exit)
+            code.block = resume
+        return self.subroutines[function.name]
+
+
+def _pure(frame: Frame, instruction: Instruction) -> None:
+    lowering, given = look_up_instruction(instruction)
+    sources = flatten(given[1:])
+    if not given or len(sources) != len(lowering.operands):
+        raise Unsupported(f"it takes {len(lowering.operands)} source operands")
+    args = [frame.read(*pair) for pair in zip(sources, lowering.operands, strict=True)]
+    bits = [TYPE_BITS[type_] for type_ in lowering.results] + [1] * lowering.writes_carry
+    values = frame.code.emit("table", bits, args + [frame.carry] * lowering.reads_carry, lowering)
+    if lowering.writes_carry:
+        frame.assign(frame.carry, values[-1])
+    frame.write_all(given[0], values[: len(lowering.results)], lowering.results)
+
+
+def _name_of(parameter: syntax.Variable) -> syntax.Operand:
+    if parameter.space == "reg":
+        return syntax.Register(parameter.name, parameter.type)
+    return syntax.Symbol(parameter.name)
+
+
+def _take(frame: Frame, operand: syntax.Operand, parameter: syntax.Variable) -> Pieces:
+    """A copy of an argument or result, in registers of its own."""
+    if isinstance(operand, syntax.Symbol) and operand.name in frame.pieces:
+        source = frame.pieces[operand.name]
+        copy = Pieces(source.size, set(source.registers))
+        copy.copy(frame.code, source)
+        return copy
+    if parameter.type not in TYPE_BITS:
+        raise Unsupported("textures and surfaces need a GPU")
+    return _wrap(frame.code, frame.read(operand, parameter.type))
+
+
+def _wrap(code: Assembler, value: Operand) -> Pieces:
+    pieces = Pieces(-(-value.bits // 8), set())
+    pieces.write(code, 0, code.resize(value, 8 * pieces.size))
+    return pieces
+
+
+def _give(frame: Frame, operand: syntax.Operand, value: Pieces) -> None:
+    if isinstance(operand, syntax.Symbol) and operand.name in frame.pieces:
+        frame.pieces[operand.name].copy(frame.code, value)
+    else:
+        frame.write(operand, value.read(frame.code, 0, value.size))
+
+
+def _library_call(frame: Frame, call: Call, name: str) -> None:
+    code = frame.code
+    if name not in LIBRARY:
+        launches = name.lower().lstrip("_").startswith("cuda")
+        raise Unsupported(
+            f"device-side launches and runtime calls ({name}) need a GPU"
+            if launches
+            else f"{name} is defined in another file, and the cpu driver does not link"
+        )
+    declared = code.module.functions.get(name)
+    if not declared or not len(call.arguments) == len(declared.parameters) == LIBRARY[name]:
+        raise Unsupported(f"{name} takes {LIBRARY[name]} arguments")
+    taken = [_take(frame, *pair) for pair in zip(call.arguments, declared.parameters, strict=True)]
+    result = code.value("host", 64, *(pieces.read(code, 0, 8) for pieces in taken), detail=name)
+    for destination in call.results:
+        _give(frame, destination, _wrap(code, result))

@@ -1,0 +1,199 @@
+"""The `Driver` itself. Every operation is done when it returns."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import os
+import time
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import TYPE_CHECKING, NamedTuple
+
+from yarpgpu.driver import Argument, Bytes, Capabilities, Code, Dim3, Driver, KernelInfo, Span, Target
+from yarpgpu.errors import ConfigError, DeviceError, ProgramError
+from yarpgpu_cpu import jit
+from yarpgpu_cpu.binary import Variant
+from yarpgpu_cpu.module import Module
+from yarpgpu_cpu.runtime.memory import AddressSpace, Buffer, address_of, aligned
+from yarpgpu_cpu.runtime.pool import Pool, usable_cores
+from yarpgpu_cpu.runtime.services import Heap, Launch
+
+if TYPE_CHECKING:
+    from yarpgpu.config import Property
+
+_MAX_THREADS = 1024
+_MAX_SHARED_BYTES = 227 << 10
+"""As on an H100, so that what launches there launches here."""
+
+
+class _Kernel(NamedTuple):
+    module: Module
+    info: KernelInfo
+    offsets: list[int]
+
+
+class CpuDriver(Driver):
+    """Compiles PTX to vector code for this processor, and runs it with every access checked."""
+
+    options = frozenset({"threads", "timeout", "optimize"})
+    auto_priority = 0
+
+    def open(self, config: Property) -> None:
+        def setting(key: str, valid: bool, wanted: str) -> None:
+            if key in config and not (valid and config.findGroup(key).size() == 2):
+                raise ConfigError(f"({config.findGroup(key).toString()}): {key} must be {wanted}.")
+
+        threads, timeout, optimize = (config.find(key) for key in ("threads", "timeout", "optimize"))
+        setting(
+            "threads", threads.isInt32() and 1 <= threads.asInt32() <= _MAX_THREADS, f"1 to {_MAX_THREADS}"
+        )
+        setting(
+            "timeout",
+            not timeout.isString() and 0 < timeout.asFloat64() < math.inf,
+            "a number of seconds above 0",
+        )
+        setting("optimize", optimize.toString() in ("true", "false", "0", "1"), "true or false")
+        self._threads = threads.asInt32() if "threads" in config else usable_cores()
+        self._timeout = timeout.asFloat64() if "timeout" in config else None
+        self._fast = optimize.toString() not in ("false", "0")
+
+        triple, processor, _ = jit.host()
+        self.capabilities = Capabilities(
+            f"{processor}, {self._threads} thread{'s' * (self._threads > 1)}",
+            Target(("ptx",), triple.partition("-")[0]),
+            host_is_device=True,
+            max_shared_bytes=_MAX_SHARED_BYTES,
+        )
+        self._space = AddressSpace()
+        self._heap = Heap(self._space)
+        self._pool: Pool | None = None
+        self._running: int | None = None
+        """The process in which a launch is under way."""
+
+    def close(self) -> None:
+        self._refuse_during_launch()
+        if self._pool:
+            self._pool.close()
+        del self._pool, self._heap, self._space
+
+    def _refuse_during_launch(self) -> None:
+        """Signal handlers and finalizers run during a launch, on the launching thread."""
+        if self._running == os.getpid():
+            raise DeviceError(
+                "the cpu device is running a kernel. A signal handler should raise, to stop it."
+            )
+
+    def allocate(self, nbytes: int) -> Buffer:
+        return self._space.add(aligned(nbytes))
+
+    def free(self, buffer: Buffer) -> None:
+        self._space.remove(buffer)
+
+    def allocate_host(self, nbytes: int) -> Bytes:
+        return aligned(nbytes)
+
+    def map_host(self, host: Bytes) -> Span | None:
+        # The processor's atomics need real alignment; all other accesses take any.
+        return None if address_of(host) % 8 else Span(self._space.add(host), 0, len(host))
+
+    def upload(self, destination: Span, source: Bytes) -> None:
+        _bytes(destination)[:] = source
+
+    def download(self, destination: Bytes, source: Span) -> None:
+        destination[:] = _bytes(source)
+
+    def copy(self, destination: Span, source: Span) -> None:
+        _bytes(destination)[:] = _bytes(source)
+
+    def clear(self, span: Span) -> None:
+        _bytes(span).fill(0)
+
+    def load(self, code: Code) -> Module:
+        return Module(code, self._space)
+
+    def unload(self, module: Module) -> None:
+        module.close()
+
+    def kernel(self, module: Module, info: KernelInfo) -> _Kernel:
+        if info.symbol not in module.manifest.parameters:
+            raise ProgramError(f"{module.code.name} has no kernel {info.name}")
+        return _Kernel(module, info, module.manifest.parameters[info.symbol][:-1])
+
+    def variable(self, module: Module, symbol: str) -> Span:
+        buffer = module.variable(symbol)
+        return Span(buffer, 0, len(buffer.data))
+
+    def launch(
+        self, kernel: _Kernel, grid: Dim3, block: Dim3, shared: int, arguments: Sequence[Argument]
+    ) -> None:
+        self._refuse_during_launch()
+        module, info, offsets = kernel
+        spans = {at: given for at, given in zip(offsets, arguments, strict=True) if isinstance(given, Span)}
+        loaded = module.specialise(Variant(info.symbol, block, tuple(spans), _distinct(spans), self._fast))
+        binary, parameters = loaded.binary, loaded.parameters
+        for at, given in zip(offsets, arguments, strict=True):
+            value = (
+                (given.buffer.start + given.offset).to_bytes(8, "little")
+                if isinstance(given, Span)
+                else given
+            )
+            parameters[at : at + len(value)] = value
+        loaded.dynamic_shared.readable = loaded.dynamic_shared.writable = shared
+
+        if self._pool is None or self._pool.pid != os.getpid():
+            self._pool = Pool(self._threads)
+            self._pool.job.slots = self._space.table
+        job = self._pool.job
+        job.kernel, job.lanes, job.local_slice_bytes = loaded.entry, binary.lanes, binary.local_slice_bytes
+        job.grid_x, job.grid_y, job.grid_z = grid
+        job.parameters, job.variables = ctypes.addressof(parameters), ctypes.addressof(loaded.variables)
+        job.windows, job.last_window = ctypes.addressof(loaded.windows), len(loaded.windows) - 1
+        job.dynamic_shared = shared
+        service = Launch(
+            info,
+            module.code.name,
+            loaded,
+            grid,
+            block,
+            arguments,
+            self._space,
+            self._heap,
+            self._timeout,
+            time.monotonic(),
+            [],
+        )
+
+        narrowed = _hulls(spans)
+        try:
+            self._running = self._pool.pid
+            for buffer, hull in narrowed.items():
+                buffer.expose(*hull)
+            self._pool.run(math.prod(grid), binary.window_bytes + shared, binary.spill_bytes, service)
+        finally:
+            self._running = None
+            for buffer in narrowed:
+                buffer.expose(0, len(buffer.data))
+
+    def synchronize(self) -> None:
+        """Nothing is ever outstanding."""
+
+
+def _bytes(span: Span) -> Bytes:
+    data: Bytes = span.buffer.data[span.offset : span.offset + span.nbytes]
+    return data
+
+
+def _hulls(spans: dict[int, Span]) -> dict[Buffer, tuple[int, int]]:
+    """The part of each buffer that the arguments cover. Pointers into one buffer stay comparable."""
+    hulls: dict[Buffer, tuple[int, int]] = {}
+    for buffer, offset, nbytes in spans.values():
+        begin, end = hulls.get(buffer, (offset, offset + nbytes))
+        hulls[buffer] = min(begin, offset), max(end, offset + nbytes)
+    return hulls
+
+
+def _distinct(spans: dict[int, Span]) -> bool:
+    extents = sorted((span.buffer.host, len(span.buffer.data)) for span in spans.values())
+    apart = all(host + size <= following for (host, size), (following, _) in pairwise(extents))
+    return apart and not any(span.buffer.name for span in spans.values())

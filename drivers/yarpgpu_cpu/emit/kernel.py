@@ -1,0 +1,233 @@
+"""Writes a kernel's function, `kernel(worker, spills, first, end)`, which runs a range of blocks.
+
+A block runs region by region, each as a loop over its slices. A slice that reaches a barrier saves the values
+that it still needs, and its mask. Threads that have finished count as arrived.
+"""
+
+from __future__ import annotations
+
+from yarpgpu_cpu.binary import Binary
+from yarpgpu_cpu.compiler.graphs import reachable
+from yarpgpu_cpu.compiler.ir import Block, Var
+from yarpgpu_cpu.compiler.plan import Plan
+from yarpgpu_cpu.compiler.schedule import Region
+from yarpgpu_cpu.emit.machine import STOPPED, Machine
+from yarpgpu_cpu.emit.region import RegionWriter, cost
+from yarpgpu_cpu.emit.values import Values, size_of
+from yarpgpu_cpu.emit.warp import absent_lanes
+from yarpgpu_cpu.idioms import Cell, count, module_text, repeat
+from yarpgpu_cpu.llvm import FALSE, I1, I8, I32, I64, TRUE, Builder, Value, constant, integer
+
+
+def emit(plan: Plan, *, converts_half: bool = False) -> tuple[str, Binary]:
+    """The LLVM IR, and a Binary that lacks only its code."""
+    b = Builder(converts_half=converts_half)
+    m = Machine(plan, b)
+    _KernelWriter(m).write()
+    text = module_text(
+        {"kernel": ("void @kernel(ptr %worker, ptr noalias %spills, i64 %first, i64 %end)", b)}
+    )
+    windows = list(m.windows.values())
+    return text, Binary(
+        b"",
+        m.lanes,
+        plan.geometry.run,
+        m.spill_bytes,
+        m.window_bytes,
+        m.local_slice_bytes,
+        windows,
+        m.variables,
+        list(m.sites),
+    )
+
+
+class _KernelWriter:
+    def __init__(self, m: Machine) -> None:
+        self.m, self.b, self.plan = m, m.b, m.plan
+        plan = m.plan
+        self.regions = plan.shapes.schedule.regions
+        self.numbers = {region.entry: number for number, region in enumerate(self.regions)}
+        self.outlive_block = {var for live in plan.live.values() for var in live}
+        self.outlive_block |= {phi.result for block in plan.kernel.blocks for phi in block.phis}
+        self.outlive_barrier = {var for region in self.regions for var in plan.live[region.entry]}
+        self.tally, self.tallied = Cell(m.b, I32, 0), Cell(m.b, I32, 0)
+        self.shared: dict[Var, Cell] = {}
+        self.following = Cell(m.b, I32)
+        """In step: the region that runs next, or 0 at the end."""
+        self.arrived = [Cell(m.b, I1, 0) for _ in self.regions]
+        """Otherwise: whether any lane waits to enter each region."""
+        self.all_arrive = len(self.regions) == 1 or (
+            plan.in_step and plan.shapes.schedule.all_arrive and plan.across_slices.schedule.all_arrive
+        )
+
+    def write(self) -> None:
+        b, m = self.b, self.m
+        first, grid = Value(I64, "%first"), [m.job["grid_" + axis] for axis in "xy"]
+        row = b.op("udiv", first, grid[0])
+        starts = b.op("urem", first, grid[0]), b.op("urem", row, grid[1]), b.op("udiv", row, grid[1])
+        index = [Cell(b, I32, b.resize(start, 32)) for start in starts]
+
+        with count(b, first, Value(I64, "%end")) as block:
+            m.worker["block"] = block
+            for axis, cell in zip("xyz", index, strict=True):
+                m.fixed["special", "ctaid." + axis, 32] = cell.get()
+            m.burn(cost(self.plan.kernel.blocks) * self.plan.geometry.slices)
+            self.in_step() if self.plan.in_step else self.out_of_step()
+            carry = TRUE
+            for cell, extent in zip(index, [*grid, constant(I64, 0)], strict=True):
+                following = b.op("add", cell.get(), b.resize(carry, 32))
+                carry = b.compare("eq", following, b.resize(extent, 32))
+                cell.set(b.select(carry, 0, following))
+        m.worker["fuel"] = m.fuel.get()
+        b.jump(STOPPED)
+        b.begin(STOPPED)
+        b.statement("ret void")
+
+    def in_step(self) -> None:
+        """The usual case: one mask for each slice, or none, and one barrier that all go to."""
+        b, m = self.b, self.m
+        labels = [b.new_label("block_done"), *(b.new_label("region") for _ in self.regions[1:])]
+        for number, region in enumerate(self.regions):
+            if number:
+                b.begin(labels[number])
+                self.release_barrier()
+            self.following.set(0)
+            self.run(region)
+            ahead = sorted(self.numbers[block.successors[0]] for block in region.waiting if block.suspends)
+            cases = " ".join(f"i32 {target}, label %{labels[target]}" for target in ahead)
+            b.statement(f"switch {self.following.get()}, label %{labels[0]} [{cases}]")
+        b.begin(labels[0])
+
+    def out_of_step(self) -> None:
+        """Each barrier has masks of its own. Lanes that only yielded go on first; when none has, all do."""
+        b, m = self.b, self.m
+        later = list(enumerate(self.regions))[1:]
+        yields = {
+            self.numbers[block.successors[0]] for block in self.plan.kernel.blocks if block.exit == "yield"
+        }
+        for number, _ in later:
+            self.clear(("arrived", number))
+        self.clear("parked")
+        self.run(self.regions[0])
+        with repeat(b) as only_while:
+            waiting = {number: self.arrived[number].get() for number, _ in later}
+            only_while(b.invert(b.all_of(*map(b.invert, waiting.values()))))
+            settled = b.all_of(*(b.invert(waiting[number]) for number in yields))
+            with b.when(settled):
+                self.release_barrier()
+                self.clear("parked")
+            go = {
+                number: b.all_of(flag, TRUE if number in yields else settled)
+                for number, flag in waiting.items()
+            }
+            for number, _ in later:
+                with b.when(go[number]):
+                    ready, arrived = (m.spill_array((name, number), 4) for name in ("ready", "arrived"))
+                    b.call(None, "llvm.memcpy.p0.p0.i64", ready, arrived, self.mask_bytes, FALSE)
+                    self.clear(("arrived", number))
+                    self.arrived[number].set(0)
+            for number, region in later:
+                with b.when(go[number]):
+                    self.run(region)
+
+    @property
+    def mask_bytes(self) -> Value:
+        return constant(I64, 4 * self.plan.geometry.slices)
+
+    def clear(self, masks: object) -> None:
+        self.b.call(
+            None, "llvm.memset.p0.i64", self.m.spill_array(masks, 4), constant(I8, 0), self.mask_bytes, FALSE
+        )
+
+    def release_barrier(self) -> None:
+        self.tallied.set(self.tally.get())
+        self.tally.set(0)
+
+    def threads_of_slice(self) -> Value:
+        """All lanes, but in the last slice of a run."""
+        b, m, geometry = self.b, self.m, self.plan.geometry
+        rest = geometry.run % m.lanes
+        if not rest:
+            return constant(m.mask_type, -1)
+        is_last = b.compare("eq", b.op("urem", m.slice, geometry.slices_per_run), geometry.slices_per_run - 1)
+        return b.select(is_last, constant(m.mask_type, (1 << rest) - 1), -1)
+
+    def run(self, region: Region) -> None:
+        b, m, plan = self.b, self.m, self.plan
+        number, live = self.numbers[region.entry], plan.live[region.entry]
+        values = Values(m, self.outlive_block, self.outlive_barrier)
+        shared = {var: self.shared_cell(var).get() for var in live if plan.past_barrier(var) == "shared"}
+        writer = RegionWriter(
+            values, region, self.tally, self.tallied, lambda block: self.leave(values, region, block)
+        )
+
+        with count(b, constant(I32, 0), plan.geometry.slices) as slice_:
+            # The `and` changes nothing, but shows LLVM the range, so that it can drop checks of shared memory.
+            m.slice = b.op("and", slice_, (1 << (plan.geometry.slices - 1).bit_length()) - 1)
+            if number == 0 or self.all_arrive:
+                mask = self.threads_of_slice()
+            else:
+                mask = b.resize(
+                    b.load(I32, m.spill("running" if plan.in_step else ("ready", number), 4)), m.lanes
+                )
+            if plan.in_step and not self.all_arrive:
+                b.store(constant(I32, 0), m.spill("running", 4))
+            if number == 0 and self.tracks_lanes:
+                b.store(b.invert(mask), absent_lanes(m, "exited"))
+                b.store(constant(I32.times(m.lanes), 0), m.spill("awaited", 4 * m.lanes))
+            with b.when(b.compare("ne", mask, 0), expect=True):
+                writer.write(mask, lambda: self.restore(values, live, shared))
+
+    @property
+    def tracks_lanes(self) -> bool:
+        return self.plan.independent and any(op.kind == "meet" for op in self.plan.kernel.ops())
+
+    def shared_cell(self, var: Var) -> Cell:
+        if var not in self.shared:
+            self.shared[var] = Cell(self.b, integer(var.bits))
+        return self.shared[var]
+
+    def restore(self, values: Values, live: dict[Var, None], shared: dict[Var, Value]) -> None:
+        recomputed = [var for var in live if self.plan.past_barrier(var) == "recomputed"]
+        needed = reachable(
+            recomputed, lambda var: (a for a in (var.op.args if var.op else ()) if isinstance(a, Var))
+        )
+        for op in self.plan.kernel.ops():
+            if any(result in needed for result in op.results):
+                values.compute(op)
+        for var in live:
+            if var in shared:
+                values.put(var, "first", shared[var])
+            elif var not in needed:
+                for part, type_ in values.parts(var).items():
+                    values.put(var, part, self.b.load(type_, self.m.spill((var, part), size_of(type_))))
+
+    def leave(self, values: Values, region: Region, block: Block) -> None:
+        b, m, plan = self.b, self.m, self.plan
+
+        def add_lanes(pointer: Value) -> None:
+            b.store(b.op("or", b.load(I32, pointer), b.resize(m.mask, 32)), pointer)
+
+        if block.exit != "yield" and self.tracks_lanes:
+            add_lanes(absent_lanes(m, "parked" if block.suspends else "exited"))
+        if not block.suspends:
+            return
+        number = self.numbers[block.successors[0]]
+        if plan.in_step:
+            self.following.set(number)
+            if not self.all_arrive:
+                add_lanes(m.spill("running", 4))
+        else:
+            self.arrived[number].set(1)
+            add_lanes(m.spill(("arrived", number), 4))
+
+        # A value that this region does not define is still where an earlier one saved it.
+        for var in (var for var in plan.live[block.successors[0]] if var.block in region.waiting):
+            if plan.past_barrier(var) == "shared":
+                self.shared_cell(var).set(values.first(var))
+            elif plan.past_barrier(var) == "spilled":
+                for part, type_ in values.parts(var).items():
+                    pointer, value = m.spill((var, part), size_of(type_)), values.get(var, part)
+                    if not plan.shapes.schedule.lockstep:
+                        value = values.blend(m.mask, value, b.load(type_, pointer))
+                    b.store(value, pointer)

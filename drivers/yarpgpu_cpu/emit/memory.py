@@ -1,0 +1,332 @@
+"""Loads and stores. Each tries the one fast form that its address suits, after one bounds check for all lanes:
+
+    the same address in all lanes       one scalar access
+    a small stride                      one wide access, and shuffles
+    anything else                       a gather or scatter
+
+If a guard or the check fails, the runtime goes lane by lane, and finds either the right memory or the fault.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from yarpgpu_cpu.compiler.ir import Access, Op, Operand, Window, stored
+from yarpgpu_cpu.compiler.merge_stores import MAX_STRIDE
+from yarpgpu_cpu.compiler.shapes import UNIFORM
+from yarpgpu_cpu.emit.machine import Bounds
+from yarpgpu_cpu.emit.values import Values
+from yarpgpu_cpu.idioms import lowest_lane
+from yarpgpu_cpu.llvm import I1, I32, I64, Builder, Type, Value, constant, integer, undefined, vector
+from yarpgpu_cpu.runtime.native import interleave
+
+_MAX_SHUFFLED_ELEMENTS = 16
+_MAX_INLINE_GATHERS = 256
+"""Each costs about as much compile time as fifty other operations."""
+
+Attempt = tuple[Value, Callable[[], Sequence[Value]]]
+"""A condition, and what to write where it holds."""
+
+
+class Memory:
+    def __init__(self, values: Values) -> None:
+        self.values, self.m, self.b = values, values.m, values.b
+        plan = self.m.plan
+        gathers = sum(
+            op.detail.count
+            for op in plan.kernel.ops()
+            if op.kind in ("load", "store") and plan.shapes[op.args[0]].stride is None
+        )
+        self._inlines_gathers = gathers <= _MAX_INLINE_GATHERS
+
+    # Checks
+
+    def is_in(self, address: Operand, space: str) -> bool:
+        root = self.m.plan.roots.get(address)
+        return isinstance(root, Window) and root.space == space
+
+    def _bounds(self, address: Operand, access: Access, sample: Callable[[], Value]) -> Bounds:
+        root = self.m.plan.roots.get(address)
+        return self.m.bounds[root] if root else self.m.look_up(sample(), shared=access.space == "shared")
+
+    def _fits(
+        self, address: Value, bounds: Bounds, access: Access, span: int, *, write: bool
+    ) -> tuple[Value, Value]:
+        """Whether `span` bytes at each address are in bounds and aligned, and the offsets."""
+        b, bits, lanes = self.b, address.type.bits, address.type.lanes
+        size = bounds.writable if write else bounds.readable
+        start, limit = b.resize(bounds.start, bits), b.resize(b.intrinsic("usub.sat", size, span - 1), bits)
+        if lanes:
+            start, limit = b.splat(start, lanes), b.splat(limit, lanes)
+        offset = b.op("sub", address, start)
+        fits = b.compare("ult", offset, limit)
+        if access.total > 1:
+            fits = b.op("and", fits, b.compare("eq", b.op("and", address, access.total - 1), 0))
+        return fits, b.resize(offset, 64)
+
+    def run_of(
+        self, address: Operand, access: Access, low: int, span: int, *, write: bool
+    ) -> tuple[Value, Value, Value]:
+        """For the `span` bytes that start `low` bytes past an affine address: whether they fit, host and offset."""
+        first = self.values.first(address)
+        bounds = self._bounds(address, access, lambda: first)
+        fits, offset = self._fits(self.b.op("add", first, low), bounds, access, span, write=write)
+        return self.b.all_of(self.values.guard(address), fits), bounds.host, offset
+
+    def scattered(self, address: Operand, access: Access, *, write: bool) -> tuple[Value, Value, Value]:
+        """Whether the active lanes' addresses fit, the host base, and offsets that are 0 in the other lanes."""
+        b, m, addresses = self.b, self.m, self.values.vector(address)
+        bounds = self._bounds(address, access, lambda: b.extract(addresses, lowest_lane(b, m.mask)))
+        fits, offsets = self._fits(addresses, bounds, access, access.total, write=write)
+        all_fit = b.compare("eq", b.op("and", m.mask, b.invert(m.compress(fits))), 0)
+        return all_fit, bounds.host, b.select(fits, offsets, 0)
+
+    def has_fast_path(self, address: Operand, access: Access) -> bool:
+        plan = self.m.plan
+        narrow = address.bits < 64 and not (
+            isinstance(plan.roots.get(address), Window) or access.space == "shared"
+        )
+        return plan.variant.fast and not narrow and (access.space != "local" or self.is_in(address, "local"))
+
+    def lane_by_lane(self, action: str, op: Op, address: Operand) -> None:
+        self.b.store(self.b.resize(self.values.vector(address), 64), self.m.worker.at("addresses"))
+        self.m.call_runtime(f"{action}{op.detail.size}", op, constant(I32, op.detail.count))
+
+    # Loads
+
+    def load(self, op: Op) -> None:
+        b, m, access = self.b, self.m, op.detail
+        uniform = m.plan.shapes[op.results[0]] == UNIFORM
+
+        def slow() -> list[Value]:
+            self.lane_by_lane("load", op, op.args[0])
+            type_ = integer(8 * access.size, m.lanes)
+            loaded = [
+                b.load(type_, m.worker.at("data", n * access.size * m.lanes)) for n in range(access.count)
+            ]
+            return [b.extract(value, lowest_lane(b, m.mask)) for value in loaded] if uniform else loaded
+
+        attempt = self._fast_load(op.args[0], access, uniform)
+        for var, value in zip(
+            op.results, self.values.either(*attempt, slow) if attempt else slow(), strict=True
+        ):
+            self.values.define(var, value)
+
+    def _fast_load(self, address: Operand, access: Access, uniform: bool) -> Attempt | None:
+        b, lanes, stride = self.b, self.m.lanes, self.m.plan.shapes[address].stride
+        element, elements = integer(8 * access.size), range(access.count)
+        if not self.has_fast_path(address, access):
+            return None
+        if self.is_in(address, "local"):
+            return None if uniform else self._local(address, access, None)
+        if stride is None or stride % access.total:
+            if not self._inlines_gathers:
+                return None
+            fits, host, offsets = self.scattered(address, access, write=False)
+            return fits, lambda: [
+                self._gather(element, b.offset(b.offset(host, n * access.size), offsets), access)
+                for n in elements
+            ]
+
+        # Switched-off lanes and the gaps between lanes are read too, which is harmless within bounds.
+        low, step = min(0, stride * (lanes - 1)), stride // access.size
+        is_wide = 0 < abs(stride) <= MAX_STRIDE and abs(step) <= _MAX_SHUFFLED_ELEMENTS
+        span = abs(stride) * lanes if is_wide else abs(stride) * (lanes - 1) + access.total
+        fits, host, offset = self.run_of(address, access, low, span, write=False)
+
+        def fast() -> list[Value]:
+            pointer = b.offset(host, offset)
+            if stride == 0:
+                scalars = [
+                    b.load(element, b.offset(pointer, n * access.size), volatile=access.volatile)
+                    for n in elements
+                ]
+                return scalars if uniform else [b.splat(scalar, lanes) for scalar in scalars]
+            indices = [[lane * step + n - low // access.size for lane in range(lanes)] for n in elements]
+            if is_wide:
+                whole = b.load(element.times(abs(step) * lanes), pointer, volatile=access.volatile)
+                return [b.shuffle(whole, None, row) for row in indices]
+            rows = (vector(I64, [index * access.size for index in row]) for row in indices)
+            return [self._gather(element, b.offset(pointer, row), access) for row in rows]
+
+        return fits, fast
+
+    def _gather(self, element: Type, pointers: Value, access: Access) -> Value:
+        type_ = element.times(self.m.lanes)
+        self._pin(access)
+        name = f"llvm.masked.gather.{type_.mangled}.{pointers.type.mangled}"
+        return self.b.call(
+            type_, name, pointers, constant(I32, 1), constant(I1.times(type_.lanes), 1), undefined(type_)
+        )
+
+    def _pin(self, access: Access) -> None:
+        """The masked intrinsics have no volatile form; this keeps LLVM from moving or merging them."""
+        if access.volatile:
+            self.b.statement('fence syncscope("singlethread") seq_cst')
+
+    # Stores
+
+    def store(self, op: Op) -> None:
+        parts = stored(op)
+
+        def slow() -> list[Value]:
+            for address, *values in parts:
+                self.m.put_data([self.values.vector(value) for value in values])
+                self.lane_by_lane("store", op, address)
+            return []
+
+        if not all(self.has_fast_path(address, op.detail) for address, *_ in parts):
+            slow()
+        elif self.is_in(op.args[0], "local"):
+            for address, *values in parts:
+                attempt = self._local(address, op.detail, values)
+                self.values.either(*attempt, slow) if attempt else slow()
+        else:
+            attempt = self._fast_store(parts, op.detail)
+            self.values.either(*attempt, slow) if attempt else slow()
+
+    def _fast_store(self, parts: list[list[Operand]], access: Access) -> Attempt | None:
+        b, m, values = self.b, self.m, self.values
+        address, stride = parts[0][0], m.plan.shapes[parts[0][0]].stride
+        operands = [operand for _, *given in parts for operand in given]
+
+        if stride == 0:
+            fits, host, offset = self.run_of(address, access, 0, access.total, write=True)
+
+            def one() -> list[Value]:
+                for n, operand in enumerate(operands):
+                    if m.plan.shapes[operand] == UNIFORM:
+                        value = values.first(operand)
+                    else:
+                        value = b.extract(values.vector(operand), lowest_lane(b, m.mask))
+                    b.store(
+                        value, b.offset(b.offset(host, offset), n * access.size), volatile=access.volatile
+                    )
+                return []
+
+            return fits, one
+
+        if stride is None or abs(stride) != len(parts) * access.total:
+            if not self._inlines_gathers:
+                return None
+            fits, host, offsets = self.scattered(address, access, write=True)
+
+            def each() -> list[Value]:
+                for n, operand in enumerate(operands):
+                    self._scatter(
+                        values.vector(operand), b.offset(b.offset(host, n * access.size), offsets), access
+                    )
+                return []
+
+            return fits, each
+
+        low = min(0, stride * (m.lanes - 1))
+        fits, host, offset = self.run_of(address, access, low, abs(stride) * m.lanes, write=True)
+        conditions = [fits]
+        for n, (other, *_) in enumerate(parts[1:], 1):
+            expected = b.op("add", b.resize(values.first(address), 64), n * access.total)
+            conditions += values.guard(other), b.compare("eq", b.resize(values.first(other), 64), expected)
+        private = self.is_in(address, "shared")
+        maskable = private or (access.size >= 4 and not access.volatile)
+        if not maskable:
+            conditions.append(m.is_full())
+        order = range(m.lanes) if stride > 0 else range(m.lanes - 1, -1, -1)
+
+        def wide() -> list[Value]:
+            pointer, whole = (
+                b.offset(host, offset),
+                _zip(b, [values.vector(operand) for operand in operands], order),
+            )
+
+            def all_lanes() -> list[Value]:
+                b.store(whole, pointer, volatile=access.volatile)
+                return []
+
+            def some_lanes() -> list[Value]:
+                flags = b.shuffle(m.expand(m.mask), None, [lane for lane in order for _ in operands])
+                if private:
+                    b.store(b.select(flags, whole, b.load(whole.type, pointer)), pointer)
+                else:
+                    b.call(
+                        None,
+                        f"llvm.masked.store.{whole.type.mangled}.p0",
+                        whole,
+                        pointer,
+                        constant(I32, 1),
+                        flags,
+                    )
+                return []
+
+            return values.either(m.is_full(), all_lanes, some_lanes) if maskable else all_lanes()
+
+        return b.all_of(*conditions), wide
+
+    def _scatter(self, value: Value, pointers: Value, access: Access) -> None:
+        """Switched-off lanes store to a sink, which is cheaper than a branch for each."""
+        b, m = self.b, self.m
+        pointers = b.select(
+            m.expand(m.mask), pointers, b.offset(m.worker.at("sink"), constant(I64.times(m.lanes), 0))
+        )
+        name = f"llvm.masked.scatter.{value.type.mangled}.{pointers.type.mangled}"
+        b.call(None, name, value, pointers, constant(I32, 1), constant(I1.times(m.lanes), 1))
+        self._pin(access)
+
+    # Local memory
+
+    def _local(self, address: Operand, access: Access, operands: list[Operand] | None) -> Attempt | None:
+        """A load or, given operands, a store. The same offset in all lanes is one vector of words."""
+        b, m, words = self.b, self.m, I32.times(self.m.lanes)
+        alike, write = m.plan.shapes[address].stride == 0, operands is not None
+        if not (alike or self._inlines_gathers):
+            return None
+        if alike:
+            fits, host, offset = self.run_of(address, access, 0, access.total, write=write)
+        else:
+            fits, host, offset = self.scattered(address, access, write=write)
+        bits = 8 * min(access.size, 4)
+
+        def move(at: int, value: Value | None) -> Value:
+            base = b.offset(host, b.op("mul", b.resize(m.slice, 64), m.local_slice_bytes))
+            where = interleave(b, b.op("add", offset, at), m.lanes)
+            if not alike:
+                pointers = b.offset(base, b.op("add", where, vector(I64, range(0, 4 * m.lanes, 4))))
+                if value is None:
+                    return self._gather(integer(bits), pointers, access)
+                self._scatter(value, pointers, access)
+                return value
+            pointer = b.offset(base, b.op("and", where, ~3))
+            shift = b.splat(b.resize(b.op("shl", b.op("and", where, 3 * (bits < 32)), 3), 32), m.lanes)
+            old = b.load(words, pointer)
+            if value is None:
+                return b.resize(b.op("lshr", old, shift), bits)
+            others = b.op("and", old, b.invert(b.op("shl", (1 << bits) - 1, shift)))
+            new = b.op("or", others, b.op("shl", b.resize(value, 32), shift))
+            b.store(self.values.blend(m.mask, new, old), pointer)
+            return value
+
+        def fast() -> list[Value]:
+            results = []
+            for n in range(access.count):
+                halves = [(n * access.size + half, 8 * half) for half in range(0, access.size, 4)]
+                if operands:
+                    for at, shift in halves:
+                        move(at, b.resize(b.op("lshr", self.values.vector(operands[n]), shift), bits))
+                else:
+                    low, *high = (
+                        b.op("shl", b.resize(move(at, None), 8 * access.size), s) for at, s in halves
+                    )
+                    results.append(b.op("or", low, *high) if high else low)
+            return results
+
+        return fits, fast
+
+
+def _zip(b: Builder, vectors: list[Value], order: range) -> Value:
+    """One vector with each lane's elements side by side."""
+    lanes, total = len(order), len(vectors)
+    while len(vectors) > 1:
+        padded = vectors + [undefined(vectors[0].type)] * (len(vectors) % 2)
+        vectors = [
+            b.shuffle(x, y, range(2 * x.type.lanes)) for x, y in zip(padded[::2], padded[1::2], strict=True)
+        ]
+    return b.shuffle(vectors[0], None, [n * lanes + lane for lane in order for n in range(total)])

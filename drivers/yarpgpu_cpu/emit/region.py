@@ -1,0 +1,191 @@
+"""Writes the way of one slice through a region, in the order and with the tests that `schedule` worked out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from yarpgpu_cpu.compiler.ir import Block, Op, Var
+from yarpgpu_cpu.compiler.schedule import Region, earliest
+from yarpgpu_cpu.compiler.shapes import VARYING
+from yarpgpu_cpu.emit import warp
+from yarpgpu_cpu.emit.atomics import atomic
+from yarpgpu_cpu.emit.memory import Memory
+from yarpgpu_cpu.emit.values import Values
+from yarpgpu_cpu.idioms import Cell
+from yarpgpu_cpu.llvm import I32, I64, Value, undefined
+from yarpgpu_cpu.runtime.native import now
+
+_IMPURE_COST = 30
+
+
+def cost(blocks: Iterable[Block]) -> int:
+    """In the units of `layout.FUEL`."""
+    return sum(4 + sum(1 if op.is_pure else _IMPURE_COST for op in block.ops) for block in blocks)
+
+
+class RegionWriter:
+    """`leave` is called to write what happens when the active lanes reach a barrier or return."""
+
+    def __init__(
+        self, values: Values, region: Region, tally: Cell, tallied: Cell, leave: Callable[[Block], None]
+    ) -> None:
+        self.values, self.b, self.m = values, values.b, values.m
+        self.region, self.blocks = region, region.blocks
+        self._memory = Memory(values)
+        self._tally, self._tallied, self._leave = tally, tallied, leave
+        self._pending = {block: Cell(self.b, self.m.mask_type) for block in self.blocks}
+        self._tests = {block: self.b.new_label(f"test{block.index}_") for block in region.tested}
+        self._bodies = {block: self.b.new_label(f"block{block.index}_") for block in self.blocks}
+        self._done = self.b.new_label("finished")
+
+    def write(self, mask: Value, restore: Callable[[], None]) -> None:
+        b = self.b
+        self._reset(self.blocks)
+        restore()
+        self._pending[self.region.entry].set(mask)
+        b.jump(self._bodies[self.region.entry])
+        for block in self.blocks:
+            if block in self._tests:
+                b.begin(self._tests[block])
+                wanted = b.compare("ne", self._pending[block].get(), 0)
+                b.branch(wanted, self._bodies[block], self._next(self.region.waiting[block]))
+            b.begin(self._bodies[block])
+            self._block(block)
+        b.begin(self._done)
+
+    def _next(self, pending: frozenset[Block], certain: Block | None = None) -> str:
+        if not pending:
+            return self._done
+        block = earliest(pending)
+        return self._bodies[block] if block is certain else self._tests[block]
+
+    def _reset(self, blocks: Iterable[Block], but: Block | None = None) -> None:
+        """Tell LLVM that nothing in these blocks' cells survives from the last slice or round of a loop.
+
+        It cannot see that itself, since a block that was skipped seems to leave an old value to a later one.
+        """
+        values, merges = self.values, self.m.plan.shapes.schedule.merges
+        for block in blocks:
+            self._pending[block].set(0)
+            phis = [phi.result for phi in block.phis if block is not but]
+            for var in (*phis, *(result for op in block.ops for result in op.results)):
+                for part, type_ in values.parts(var).items() if values.outlives_block(var) else ():
+                    values.cell(var, part).set(0 if var.op is None and block in merges else undefined(type_))
+
+    def _block(self, block: Block) -> None:
+        b, m, loop, others = self.b, self.m, block.loop, self.region.waiting[block]
+        self.values.forget()
+        m.mask = self._pending[block].get()
+        self._pending[block].set(0)
+        if loop and loop.header is block:
+            self._reset(
+                (inner for inner in loop.blocks if inner.loop is loop and inner in self._pending), but=block
+            )
+        for op in block.ops:
+            self.values.compute(op) if op.is_pure else self._impure(op)
+        if loop and loop.blocks[-1] is block:
+            m.burn(cost(inner for inner in loop.blocks if inner.loop is loop))
+
+        if block.exit == "return" or block.suspends:
+            self._leave(block)
+            b.jump(self._next(others))
+        elif block.condition is None:
+            self._go(block, block.successors[0])
+        elif block in m.plan.shapes.schedule.divergent:
+            holds = self.values.bits(block.condition)
+            for successor, lanes in zip(block.successors, (holds, b.invert(holds)), strict=True):
+                self._send_some(block, successor, b.op("and", m.mask, lanes))
+            b.jump(self._next(others.union(block.successors)))
+        else:
+            labels = b.new_label("yes"), b.new_label("no")
+            b.branch(self.values.first(block.condition), *labels)
+            for label, successor in zip(labels, block.successors, strict=True):
+                b.begin(label)
+                with self.values.aside():
+                    self._go(block, successor)
+
+    def _go(self, block: Block, successor: Block) -> None:
+        self._send(block, successor, self.m.mask)
+        self.b.jump(self._next(self.region.waiting[block] | {successor}, successor))
+
+    def _send_some(self, block: Block, successor: Block, lanes: Value) -> None:
+        """`lanes` may be empty. A blend with no lanes is harmless, but a waste in a loop, and spoils a guard."""
+        leaves_loop = block.loop is not None and successor not in block.loop
+        shapes = (self.m.plan.shapes[phi.result] for phi in successor.phis)
+        if any(leaves_loop or shape != VARYING for shape in shapes):
+            with self.b.when(self.b.compare("ne", lanes, 0)), self.values.aside():
+                self._send(block, successor, lanes)
+        else:
+            self._send(block, successor, lanes)
+
+    def _send(self, block: Block, successor: Block, lanes: Value) -> None:
+        """Make `lanes` wait for `successor`, and give its phis their values. All are read before any is written."""
+        b, values, pending = self.b, self.values, self._pending[successor]
+        already = pending.get() if successor in self.region.waiting[block] else None
+        writes: list[tuple[Var, str, Value]] = []
+        guards: list[Value] = []
+        for phi in successor.phis:
+            var, source = phi.result, phi.incoming[block]
+            shape = self.m.plan.shapes[var]
+            if shape == VARYING:
+                new = values.vector(source)
+                writes.append(
+                    (var, "vector", values.blend(lanes, new, values.vector(var)) if already else new)
+                )
+                continue
+            writes.append((var, "first", values.first(source)))
+            if shape.guarded:
+                holds = values.guard(source)
+                if already:
+                    agrees = b.op(
+                        "and", values.guard(var), b.compare("eq", values.first(var), values.first(source))
+                    )
+                    holds = b.all_of(holds, b.op("or", b.compare("eq", already, 0), agrees))
+                writes.append((var, "guard", holds))
+                guards.append(holds)
+
+        if guards:
+            with b.when(b.invert(b.all_of(*guards)), expect=False), values.aside():
+                guarded = [phi for phi in successor.phis if self.m.plan.shapes[phi.result].guarded]
+                vectors = [values.vector(phi.incoming[block]) for phi in guarded]
+                if already:
+                    vectors = [
+                        values.blend(lanes, v, values.vector(phi.result))
+                        for v, phi in zip(vectors, guarded, strict=True)
+                    ]
+                for phi, value in zip(guarded, vectors, strict=True):
+                    values.anchor(phi.result, value)
+        for var, part, value in writes:
+            cell = values.cell(var, part)
+            cell.set(b.reinterpret(value, cell.type))
+        pending.set(b.op("or", already, lanes) if already else lanes)
+
+    def _impure(self, op: Op) -> None:
+        b, m, values = self.b, self.m, self.values
+        match op.kind:
+            case "load":
+                self._memory.load(op)
+            case "store" | "stores":
+                self._memory.store(op)
+            case "atomic":
+                atomic(self._memory, op)
+            case "warp":
+                warp.collective(values, op)
+            case "arrive":
+                warp.arrive(values, op)
+            case "meet":
+                warp.meet(values, op)
+            case "fence":
+                b.statement(f"fence {op.detail}")
+            case "clock":
+                values.define(op.results[0], now(b))
+            case "tally":
+                votes = b.intrinsic("ctpop", b.resize(b.op("and", values.bits(op.args[0]), m.mask), I32.bits))
+                self._tally.set(b.op("add", self._tally.get(), votes))
+            case "tallied":
+                values.define(op.results[0], self._tallied.get())
+            case "host":
+                m.put_data([b.resize(values.vector(arg), 64) for arg in op.args])
+                m.call_runtime("ask", op)
+                for result in op.results:
+                    values.define(result, b.load(I64.times(m.lanes), m.worker.at("data")))

@@ -1,0 +1,216 @@
+"""Holds the values of one region, each in the cheapest form that its shape allows.
+
+A value has up to three parts: "first" (lane 0 of an affine value), "guard" (whether that form holds) and
+"vector". Parts that other blocks read live in cells, which LLVM turns back into registers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from yarpgpu_cpu.compiler import affine
+from yarpgpu_cpu.compiler.ir import Const, Op, Operand, Var
+from yarpgpu_cpu.compiler.shapes import UNIFORM, VARYING
+from yarpgpu_cpu.emit.machine import Machine
+from yarpgpu_cpu.idioms import Cell, either
+from yarpgpu_cpu.llvm import I1, TRUE, Builder, Type, Value, constant, integer, vector
+
+
+def evaluate(b: Builder, op: Op, args: Sequence[Value]) -> Sequence[Value]:
+    """A pure operation, on scalars or on vectors."""
+    if op.kind == "table" or (op.kind in affine.DIVISIONS and op.detail):
+        results: Sequence[Value] = op.detail.apply(b, args)
+        return results
+    match op.kind:
+        case "sext" | "zext" | "trunc":
+            return [b.resize(args[0], op.results[0].bits, signed=op.kind == "sext")]
+        case "icmp":
+            return [b.compare(op.detail, *args)]
+        case "select":
+            return [b.select(*args)]
+        case "smin" | "smax" | "umin" | "umax":
+            return [b.intrinsic(op.kind, *args)]
+    return [b.op(op.kind, *args)]
+
+
+class Values:
+    def __init__(self, machine: Machine, outlive_block: set[Var], outlive_barrier: set[Var]) -> None:
+        self.m, self.b, self.shapes = machine, machine.b, machine.plan.shapes
+        self._outlive_block, self._outlive_barrier = outlive_block, outlive_barrier
+        self._at_hand: dict[tuple[Var, str], Value] = {}
+        self._cells: dict[tuple[Var, str], Cell] = {}
+        self._anchors: dict[Var, Value] = {}
+
+    # Storage
+
+    def parts(self, var: Var) -> dict[str, Type]:
+        """The parts that are kept in registers, with their stored types. A vector of predicates is a mask."""
+        shape = self.shapes[var]
+        if shape == VARYING:
+            return {"vector": self._stored_vector(var)}
+        return {"first": integer(var.bits), "guard": I1} if shape.guarded else {"first": integer(var.bits)}
+
+    def _stored_vector(self, var: Var) -> Type:
+        return self.m.mask_type if var.bits == 1 else integer(var.bits, self.m.lanes)
+
+    def outlives_block(self, var: Var) -> bool:
+        return var in self._outlive_block
+
+    def cell(self, var: Var, part: str) -> Cell:
+        if (var, part) not in self._cells:
+            self._cells[var, part] = Cell(self.b, self.parts(var)[part])
+        return self._cells[var, part]
+
+    def get(self, var: Var, part: str) -> Value:
+        """A part, in its stored type."""
+        if (var, part) not in self._at_hand:
+            self._at_hand[var, part] = self.cell(var, part).get()
+        return self._at_hand[var, part]
+
+    def put(self, var: Var, part: str, value: Value) -> None:
+        value = self._at_hand[var, part] = self.b.reinterpret(value, self.parts(var)[part])
+        if var in self._outlive_block:
+            self.cell(var, part).set(value)
+
+    def define(self, var: Var, value: Value) -> None:
+        """Set the result of an impure operation, from a scalar or a vector."""
+        if self.shapes[var] == UNIFORM:
+            self.put(var, "first", self.b.extract(value, 0) if value.type.lanes else value)
+        else:
+            self.put(var, "vector", value if value.type.lanes else self.b.splat(value, self.m.lanes))
+
+    def _anchor(self, var: Var) -> Value:
+        type_ = self._stored_vector(var)
+        if var in self._outlive_barrier:
+            return self.m.spill((var, "anchor"), size_of(type_))
+        if var not in self._anchors:
+            self._anchors[var] = self.b.alloca(type_)
+        return self._anchors[var]
+
+    def anchor(self, var: Var, value: Value) -> None:
+        """Volatile, so that LLVM does not give this rarely needed vector registers."""
+        self.b.store(self.b.reinterpret(value, self._stored_vector(var)), self._anchor(var), volatile=True)
+
+    def forget(self) -> None:
+        """At the start of a block."""
+        self._at_hand = {}
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """For code that may be skipped: what it loads or computes is not at hand afterwards."""
+        before = self._at_hand
+        self._at_hand = dict(before)
+        yield
+        self._at_hand = before
+
+    def either(
+        self, condition: Value, usual: Callable[[], Sequence[Value]], rare: Callable[[], Sequence[Value]]
+    ) -> list[Value]:
+        def arm(write: Callable[[], Sequence[Value]]) -> Sequence[Value]:
+            with self.aside():
+                return write()
+
+        return either(self.b, condition, lambda: arm(usual), lambda: arm(rare))
+
+    # Reading
+
+    def first(self, value: Operand) -> Value:
+        return (
+            constant(integer(value.bits), value.value)
+            if isinstance(value, Const)
+            else self.get(value, "first")
+        )
+
+    def guard(self, value: Operand) -> Value:
+        return self.get(value, "guard") if isinstance(value, Var) and self.shapes[value].guarded else TRUE
+
+    def vector(self, value: Operand) -> Value:
+        """All lanes, whatever the guard says."""
+        b, lanes = self.b, self.m.lanes
+        if isinstance(value, Const):
+            return constant(integer(value.bits, lanes), value.value)
+        shape, type_ = self.shapes[value], integer(value.bits, lanes)
+        if shape == VARYING:
+            return b.reinterpret(self.get(value, "vector"), type_)
+        if (value, "vector") in self._at_hand:
+            return self._at_hand[value, "vector"]
+        if value.op and self.m.plan.is_lazy(value):
+            result = self._on_vectors(value.op)[value.op.results.index(value)]
+        else:
+            result = b.splat(self.first(value), lanes)
+            if shape.stride:
+                result = b.op(
+                    "add", result, vector(integer(value.bits), [n * shape.stride for n in range(lanes)])
+                )
+            if shape.guarded:
+                anchored = b.reinterpret(b.load(self._stored_vector(value), self._anchor(value)), type_)
+                result = b.select(self.guard(value), result, anchored)
+        self._at_hand[value, "vector"] = result
+        return result
+
+    def bits(self, predicate: Operand) -> Value:
+        """A predicate as a mask."""
+        shape = self.shapes[predicate]
+
+        def alike() -> list[Value]:
+            return [self.b.resize(self.first(predicate), self.m.lanes, signed=True)]
+
+        def each() -> list[Value]:
+            return [self.m.compress(self.vector(predicate))]
+
+        if shape.stride != 0:
+            return each()[0]
+        return (self.either(self.guard(predicate), alike, each) if shape.guarded else alike())[0]
+
+    def blend(self, mask: Value, new: Value, old: Value) -> Value:
+        """Vectors, in their stored type or not."""
+        b = self.b
+        if new.type.lanes and new.type.bits > 1:
+            return b.select(self.m.expand(mask), new, old)
+        new, old = self.m.compress(new), self.m.compress(old)
+        return b.op("or", b.op("and", new, mask), b.op("and", old, b.invert(mask)))
+
+    # Computing
+
+    def _on_vectors(self, op: Op) -> Sequence[Value]:
+        return evaluate(self.b, op, [self.vector(arg) for arg in op.args])
+
+    def compute(self, op: Op) -> None:
+        b, m, shape = self.b, self.m, self.shapes[op.results[0]]
+        if not op.args:
+            value = m.slice if op.kind == "slice" else m.fixed[op.kind, op.detail, op.results[0].bits]
+            if op.kind == "lane" and shape == VARYING:
+                value = vector(value.type, range(m.lanes))
+            self.put(op.results[0], "vector" if shape == VARYING else "first", value)
+            return
+        strides = [self.shapes[arg].stride or 0 for arg in op.args]
+        rule = None if shape == VARYING else affine.rule(op, strides, m.lanes)
+        if rule is None:
+            for var, value in zip(op.results, self._on_vectors(op), strict=True):
+                self.put(var, "vector", value)
+            return
+
+        firsts = [self.first(arg) for arg in op.args]
+        results = evaluate(b, op, firsts) if rule.picks is None else [firsts[rule.picks]]
+        for var, value in zip(op.results, results, strict=True):
+            self.put(var, "first", value)
+        if not shape.guarded:
+            return
+        guards = [self.guard(arg) for arg in op.args]
+        if rule.guard:
+            ramps = [
+                affine.Ramp(first, stride, m.lanes) for first, stride in zip(firsts, strides, strict=True)
+            ]
+            guards.append(rule.guard(b, ramps, lambda args: evaluate(b, op, args)[0]))
+        holds = b.all_of(*guards)
+        for var in op.results:
+            self.put(var, "guard", holds)
+        if not m.plan.is_lazy(op.results[0]):
+            with b.when(b.invert(holds), expect=False), self.aside():
+                for var, value in zip(op.results, self._on_vectors(op), strict=True):
+                    self.anchor(var, value)
+
+
+def size_of(type_: Type) -> int:
+    return -(-type_.bits * max(type_.lanes, 1) // 8)

@@ -1,0 +1,145 @@
+"""Warp operations. A kernel that has any runs 32 lanes wide, so a slice is a warp.
+
+A lane that takes no part reads as zero, where a GPU leaves the value undefined.
+"""
+
+from __future__ import annotations
+
+from yarpgpu_cpu.compiler.geometry import WARP
+from yarpgpu_cpu.compiler.ir import Const, Op, Operand
+from yarpgpu_cpu.compiler.shapes import UNIFORM
+from yarpgpu_cpu.emit.machine import Machine
+from yarpgpu_cpu.emit.values import Values
+from yarpgpu_cpu.idioms import Cell, each_lane, item
+from yarpgpu_cpu.instructions import look_up
+from yarpgpu_cpu.llvm import I1, I32, I64, Builder, Value, constant, undefined, vector
+
+_LANES = vector(I32, range(WARP))
+_IDENTITIES = {"min.u32": -1, "and.b32": -1, "min.s32": 2**31 - 1, "max.s32": -(2**31)}
+
+
+def absent_lanes(m: Machine, why: str) -> Value:
+    """Where a slice keeps the mask of its lanes that have "exited", or are "parked" at a block barrier."""
+    return m.spill(why, 4)
+
+
+def _present(m: Machine) -> Value:
+    exited, parked = (m.b.load(I32, absent_lanes(m, why)) for why in ("exited", "parked"))
+    return m.b.invert(m.b.op("or", exited, parked))
+
+
+def arrive(values: Values, op: Op) -> None:
+    """Offer a value, if any, and say which lanes this one waits for."""
+    b, m = values.b, values.m
+    for key, type_, operand in zip(("awaited", "offered"), (I32, I64), reversed(op.args), strict=False):
+        pointer = m.spill(key, WARP * type_.bits // 8)
+        new = b.resize(values.vector(operand), type_.bits)
+        b.store(values.blend(m.mask, new, b.load(new.type, pointer)), pointer)
+
+
+def meet(values: Values, op: Op) -> None:
+    """Release every group whose present lanes all wait with the same mask."""
+    b, m = values.b, values.m
+    pointer, type_, present = m.spill("awaited", 4 * WARP), I32.times(WARP), _present(m)
+    with each_lane(b, m.mask) as lane:
+        awaited, own = b.load(type_, pointer), b.load(I32, item(b, pointer, lane, 4))
+        peers = b.compare("eq", awaited, b.splat(own, WARP))
+        missing = b.op("and", b.op("and", own, present), b.invert(m.compress(peers)))
+        with b.when(b.compare("eq", missing, 0)):
+            b.store(b.select(peers, 0, awaited), pointer)
+    values.define(op.results[0], b.compare("eq", b.load(type_, pointer), 0))
+
+
+def collective(values: Values, op: Op) -> None:
+    b, m, (name, mode, exchanged) = values.b, values.m, op.detail
+    if name in ("sync", "activemask"):
+        for result in op.results:
+            values.define(result, m.mask)
+        return
+    if exchanged:
+        taking_part = _present(m)
+        offered = b.resize(b.load(I64.times(WARP), m.spill("offered", 8 * WARP)), op.args[0].bits)
+    else:
+        taking_part, offered = m.mask, values.vector(op.args[0])
+
+    alike = m.plan.shapes[op.args[-1]] == UNIFORM
+    members = values.first(op.args[-1]) if alike else values.vector(op.args[-1])
+    members = b.op("and", members, _like(b, taking_part, members))
+    if name == "shfl":
+        results = _shuffle(values, mode, b.select(m.expand(taking_part), offered, 0), *op.args[1:3])
+    elif name == "vote":
+        results = [_vote(b, mode, b.op("and", members, _like(b, m.compress(offered), members)), members)]
+    elif name == "redux" and alike:
+        operation = {"min.u32": "umin", "max.u32": "umax", "min.s32": "smin", "max.s32": "smax"}.get(
+            mode, mode[:-4]
+        )
+        terms = b.select(m.expand(members), offered, _IDENTITIES.get(mode, 0))
+        results = [b.call(I32, f"llvm.vector.reduce.{operation}.v32i32", terms)]
+    else:
+        results = _over_lanes(b, name, mode, offered, _like(b, members, offered), taking_part)
+    for result, value in zip(op.results, results, strict=True):
+        values.define(result, value)
+
+
+def _like(b: Builder, value: Value, model: Value) -> Value:
+    return b.splat(value, WARP) if model.type.lanes and not value.type.lanes else value
+
+
+def _vote(b: Builder, mode: str, ballot: Value, members: Value) -> Value:
+    if mode == "ballot":
+        return ballot
+    everyone, someone = b.compare("eq", ballot, members), b.compare("ne", ballot, 0)
+    return {"all": everyone, "any": someone}.get(mode) or b.op("or", everyone, b.invert(someone))
+
+
+def _over_lanes(
+    b: Builder, name: str, mode: str, offered: Value, members: Value, taking_part: Value
+) -> list[Value]:
+    """`match`, and `redux` with several groups: let every lane see each lane's value in turn."""
+    total = Cell(b, I32.times(WARP), _IDENTITIES.get(mode, 0))
+    with each_lane(b, taking_part) as lane:
+        theirs, bit = b.splat(b.extract(offered, lane), WARP), b.splat(b.op("shl", 1, lane), WARP)
+        if name == "match":
+            new = b.op("or", total.get(), b.select(b.compare("eq", offered, theirs), bit, 0))
+        else:
+            operation, type_ = mode.split(".")
+            new = look_up(operation, (type_,)).apply(b, [total.get(), theirs])[0]
+        total.set(b.select(b.compare("ne", b.op("and", members, bit), 0), new, total.get()))
+    if name == "redux":
+        return [total.get()]
+    same = b.compare("eq", total.get(), members)
+    return [total.get() if mode == "any" else b.select(same, members, 0), same]
+
+
+def _shuffle(values: Values, mode: str, offered: Value, source: Operand, limits: Operand) -> list[Value]:
+    """PTX ISA, "shfl.sync". Constant operands make a fixed permutation, once LLVM has folded them."""
+    b, m = values.b, values.m
+    amount, control = b.op("and", values.vector(source), 31), values.vector(limits)
+    segment = b.op("and", b.op("lshr", control, 8), 31)
+    lowest = b.op("and", _LANES, segment)
+    bound = b.op("or", lowest, b.op("and", b.op("and", control, 31), b.invert(segment)))
+    if mode == "idx":
+        wanted = b.op("or", lowest, b.op("and", amount, b.invert(segment)))
+    else:
+        wanted = b.op({"up": "sub", "down": "add", "bfly": "xor"}[mode], _LANES, amount)
+    valid = b.compare("sge" if mode == "up" else "sle", wanted, bound)
+    chosen = b.op("and", b.select(valid, wanted, _LANES), 31)
+
+    if isinstance(source, Const) and isinstance(limits, Const):
+        result = undefined(offered.type)
+        for lane in range(WARP):
+            result = b.insert(result, b.extract(offered, b.extract(chosen, lane)), lane)
+        return [result, valid]
+    # The vector lies in memory with room on both sides, so a shift by a uniform amount is one load.
+    middle = m.worker.at("data", 4 * WARP)
+    b.store(offered, middle)
+    if mode in ("up", "down") and m.plan.shapes[source] == UNIFORM:
+        step = b.op("mul", b.resize(b.op("and", values.first(source), 31), 64), 4 if mode == "down" else -4)
+        return [b.select(valid, b.load(offered.type, b.offset(middle, step)), offered), valid]
+    pointers = b.offset(middle, b.op("shl", b.resize(chosen, 64), 2))
+    everywhere = constant(I1.times(WARP), 1)
+    name = "llvm.masked.gather.v32i32.v32p0"
+    return [
+        b.call(offered.type, name, pointers, constant(I32, 4), everywhere, undefined(offered.type)),
+        valid,
+    ]

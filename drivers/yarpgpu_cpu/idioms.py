@@ -1,0 +1,143 @@
+"""Control structures and field access on top of `llvm.Builder`, for the emitter and the runtime alike."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from yarpgpu_cpu.llvm import FALSE, I64, PTR, Builder, Type, Value, constant
+
+
+class Cell:
+    """A mutable variable. LLVM keeps it in a register."""
+
+    def __init__(self, b: Builder, type_: Type, initial: Value | int | None = None) -> None:
+        self._b, self.type, self._pointer = b, type_, b.alloca(type_)
+        if initial is not None:
+            self.set(initial)
+
+    def get(self) -> Value:
+        return self._b.load(self.type, self._pointer)
+
+    def set(self, value: Value | int) -> None:
+        self._b.store(value if isinstance(value, Value) else constant(self.type, value), self._pointer)
+
+
+class Record:
+    """A pointer to one of the structures of `runtime.layout`."""
+
+    def __init__(self, b: Builder, layout: type[ctypes.Structure], pointer: Value) -> None:
+        self._b, self._layout, self.pointer = b, layout, pointer
+
+    @classmethod
+    def element(cls, b: Builder, layout: type[ctypes.Structure], array: Value, index: Value) -> Record:
+        return cls(b, layout, item(b, array, index, ctypes.sizeof(layout)))
+
+    def at(self, field: str, offset: int = 0) -> Value:
+        return self._b.offset(self.pointer, getattr(self._layout, field).offset + offset)
+
+    def __getitem__(self, field: str) -> Value:
+        return self._b.assign(I64, f"load i64, {self.at(field)}, align 8")
+
+    def __setitem__(self, field: str, value: Value | int) -> None:
+        word = self._b.resize(value, 64) if isinstance(value, Value) else constant(I64, value)
+        self._b.statement(f"store {word}, {self.at(field)}, align 8")
+
+    def follow(self, field: str) -> Value:
+        return self._b.assign(PTR, f"load ptr, {self.at(field)}, align 8")
+
+    def watch(self, field: str) -> Value:
+        """Read a field that other threads write."""
+        return self._b.assign(I64, f"load atomic i64, {self.at(field)} seq_cst, align 8")
+
+    def update(self, field: str, operation: str, value: Value | int) -> Value:
+        """`atomicrmw`, which gives the old value."""
+        word = value if isinstance(value, Value) else constant(I64, value)
+        return self._b.assign(I64, f"atomicrmw {operation} {self.at(field)}, {word} seq_cst")
+
+
+def item(b: Builder, array: Value, index: Value, size: int) -> Value:
+    return b.offset(array, b.op("mul", b.resize(index, 64), size))
+
+
+def compare_and_swap(b: Builder, pointer: Value, expected: Value, new: Value) -> Value:
+    """Returns what was there."""
+    pair = b.assign(expected.type, f"cmpxchg {pointer}, {expected}, {new} seq_cst seq_cst")
+    return b.assign(expected.type, f"extractvalue {{{expected.type}, i1}} {pair.text}, 0")
+
+
+def lowest_lane(b: Builder, mask: Value) -> Value:
+    """For a mask that is not empty."""
+    return b.intrinsic("cttz", b.resize(mask, 32), FALSE)
+
+
+@contextmanager
+def repeat(b: Builder) -> Iterator[Callable[[Value], None]]:
+    """An endless loop. What it yields leaves the loop unless a condition holds."""
+    head, after = b.new_label("repeat"), b.new_label("done")
+
+    def only_while(condition: Value) -> None:
+        going_on = b.new_label("while")
+        b.branch(condition, going_on, after)
+        b.begin(going_on)
+
+    b.jump(head)
+    b.begin(head)
+    yield only_while
+    b.jump(head)
+    b.begin(after)
+
+
+@contextmanager
+def count(b: Builder, start: Value, stop: Value | int) -> Iterator[Value]:
+    """A loop over a range that is not empty."""
+    counter = Cell(b, start.type, start)
+    with repeat(b) as only_while:
+        index = counter.get()
+        yield index
+        following = b.op("add", index, 1)
+        counter.set(following)
+        only_while(b.compare("ult", following, stop))
+
+
+@contextmanager
+def each_lane(b: Builder, mask: Value) -> Iterator[Value]:
+    """A loop over the set bits of a mask that is not empty."""
+    rest = Cell(b, mask.type, mask)
+    with repeat(b) as only_while:
+        lanes = rest.get()
+        yield lowest_lane(b, lanes)
+        lanes = b.op("and", lanes, b.op("sub", lanes, 1))
+        rest.set(lanes)
+        only_while(b.compare("ne", lanes, 0))
+
+
+def either(
+    b: Builder, condition: Value, usual: Callable[[], Sequence[Value]], rare: Callable[[], Sequence[Value]]
+) -> list[Value]:
+    """The values of `usual()` if the condition holds, else those of `rare()`."""
+    labels, after = (b.new_label("usual"), b.new_label("rare")), b.new_label("joined")
+    b.branch(condition, *labels, expect=True)
+    ends = []
+    for label, arm in zip(labels, (usual, rare), strict=True):
+        b.begin(label)
+        ends.append([(value, b.label) for value in arm()])
+        b.jump(after)
+    b.begin(after)
+    return [b.phi(*pair) for pair in zip(*ends, strict=True)]
+
+
+def leave_if(b: Builder, condition: Value, label: str) -> None:
+    """A rare jump."""
+    going_on = b.new_label("on")
+    b.branch(condition, label, going_on, expect=False)
+    b.begin(going_on)
+
+
+def module_text(functions: dict[str, tuple[str, Builder]]) -> str:
+    """A module of functions, each by name with its `define` line."""
+    declarations = {name: text for _, b in functions.values() for name, text in b.declarations.items()}
+    parts = [text for name, text in declarations.items() if name not in functions]
+    parts += (f"define {head} nounwind {{\n{b.body()}\n}}" for head, b in functions.values())
+    return "\n".join(parts)

@@ -1,0 +1,105 @@
+"""A loaded PTX module. Its kernels are compiled at their first launch, when the block's shape is known.
+
+With a warm cache neither the parser nor the compiler is imported.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from yarpgpu import cache
+from yarpgpu.driver import Code
+from yarpgpu.errors import ProgramError
+from yarpgpu_cpu import addresses, jit
+from yarpgpu_cpu.binary import Binary, Manifest, Variant
+from yarpgpu_cpu.runtime import layout
+from yarpgpu_cpu.runtime.memory import AddressSpace, Buffer, aligned
+
+if TYPE_CHECKING:
+    from yarpgpu.program.ptx import syntax
+
+
+class Loaded:
+    """One variant of a kernel, linked, with the tables that its launches point to."""
+
+    def __init__(self, binary: Binary, variables: list[Buffer], parameter_bytes: int) -> None:
+        self.binary = binary
+        jit.runtime()
+        self._library = jit.Library(binary.code)
+        self.entry = self._library.address("kernel")
+        self.variables = (ctypes.c_uint64 * len(variables))(*(buffer.start for buffer in variables))
+        self.parameters = (ctypes.c_char * parameter_bytes)()
+        self.windows = (layout.Region * (max((w.number for w in binary.windows), default=0) + 2))()
+        self.windows[0] = layout.Region(
+            addresses.window_start(0), parameter_bytes, 0, ctypes.addressof(self.parameters)
+        )
+        self.dynamic_shared = layout.Region()
+        for window in binary.windows:
+            kind, size = layout.SHARED if window.space == "shared" else layout.LOCAL, window.size or 0
+            self.windows[window.number] = layout.Region(
+                addresses.window_start(window.number), size, size, window.offset, kind
+            )
+            if window.size is None:
+                self.dynamic_shared = self.windows[window.number]
+
+
+class Module:
+    def __init__(self, code: Code, space: AddressSpace) -> None:
+        self.code = code
+        self._space = space
+        self._key = cache.key("cpu module", jit.compiler_key(), code.data)
+        if stored := cache.read(self._key):
+            self.manifest = Manifest.load(stored)
+        else:
+            from yarpgpu_cpu.compiler.manifest import survey
+
+            self.manifest = survey(self._syntax)
+            cache.write(self._key, self.manifest.dump())
+        self._declared = {variable.name: variable for variable in self.manifest.variables}
+        self._variables: dict[str, Buffer] = {}
+        self._loaded: dict[Variant, Loaded] = {}
+
+    @cached_property
+    def _syntax(self) -> syntax.Module:
+        from yarpgpu.program.ptx import parse
+
+        return parse(self.code.data.decode(errors="replace"), self.code.name)
+
+    def variable(self, name: str) -> Buffer:
+        """Made on first use: NVRTC emits every constant of every header as a variable."""
+        if name not in self._declared:
+            raise ProgramError(f"{self.code.name} has no variable {name}")
+        if name not in self._variables:
+            declared = self._declared[name]
+            data = aligned(declared.size, zeroed=True)
+            self._variables[name] = self._space.add(data, name, constant=declared.constant)
+            view, initial = data.data, bytes.fromhex(declared.initial)
+            view[: len(initial)] = initial
+            for offset, target, addend, first, size in declared.pointers:
+                address = (self.variable(target).start + addend) % 2**64
+                view[offset : offset + size] = address.to_bytes(16, "little")[first : first + size]
+        return self._variables[name]
+
+    def specialise(self, variant: Variant) -> Loaded:
+        if variant not in self._loaded:
+            key = cache.key(self._key, repr(variant))
+            if stored := cache.read(key):
+                binary = Binary.load(stored)
+            else:
+                from yarpgpu_cpu.compiler.plan import Plan
+                from yarpgpu_cpu.emit.kernel import emit
+
+                text, binary = emit(Plan(self._syntax, variant), converts_half=jit.converts_half())
+                binary = binary._replace(code=jit.compile_object(text))
+                cache.write(key, binary.dump())
+            variables = [self.variable(name) for name in binary.variables]
+            self._loaded[variant] = Loaded(binary, variables, self.manifest.parameters[variant.kernel][-1])
+        return self._loaded[variant]
+
+    def close(self) -> None:
+        for buffer in self._variables.values():
+            self._space.remove(buffer)
+        self._variables.clear()
+        self._loaded.clear()

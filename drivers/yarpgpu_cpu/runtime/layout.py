@@ -1,0 +1,98 @@
+"""The structures that Python and the generated code share. Every field is 64 bits wide, or an array of such."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any, ClassVar
+
+MAX_LANES = 32
+STACK_NAME = "the stack"
+
+# Region.kind
+DEVICE, SHARED, LOCAL = 0, 1, 2
+# Worker.site, for the periodic call that lets Python handle signals and time-outs
+TICK = 2**32 - 1
+# Job.state: the number of helpers at work, times HELPER, and two flags
+OPEN, CALLER_WAITS, HELPER = 1, 2, 4
+
+ACCESSORS = tuple(f"{action}{size}" for action in ("load", "store", "resolve") for size in (1, 2, 4, 8))
+"""The runtime's lane-by-lane memory functions."""
+
+FUEL = 1 << 20
+"""About this many operations run between two looks at the stop flag."""
+
+
+def _words(*fields: str | tuple[str, int]) -> list[tuple[str, Any]]:
+    return [(f, ctypes.c_uint64) if isinstance(f, str) else (f[0], ctypes.c_uint64 * f[1]) for f in fields]
+
+
+class Region(ctypes.Structure):
+    """The memory behind a slot or a window."""
+
+    _fields_: ClassVar[Any] = _words(
+        "start",  # the address of the first byte, as kernels see it
+        "readable",  # bytes
+        "writable",
+        "host",  # a host address for DEVICE, else an offset into the worker's scratch area
+        "kind",
+        ("_unused", 3),
+    )
+
+
+class Job(ctypes.Structure):
+    """The launch that a pool is running. Counters that threads fight over have cache lines of their own."""
+
+    _fields_: ClassVar[Any] = _words(
+        "kernel",
+        "grid_x",
+        "grid_y",
+        "grid_z",
+        "blocks",
+        "chunk",
+        "parameters",
+        "variables",
+        "slots",
+        "windows",
+        "last_window",  # an empty one, which stands for all beyond it
+        "lanes",
+        "local_slice_bytes",
+        "dynamic_shared",
+        "workers",
+        "worker_count",
+        "done",  # a lock, which the last helper releases if the caller waits
+        "stop",
+        "quit",
+        ("error", 3),  # the first Python exception, as PyErr_Fetch gives it
+        ("_pad0", 8),
+        "generation",
+        ("_pad1", 8),
+        "state",
+        ("_pad2", 8),
+        "next_block",
+        ("_pad3", 8),
+    )
+
+
+class Worker(ctypes.Structure):
+    """One thread of a pool. Worker 0 is whichever thread launches."""
+
+    _fields_: ClassVar[Any] = _words(
+        "job",
+        "index",
+        "scratch",  # shared and local memory
+        "spills",  # what slices keep across barriers
+        "service",  # a Python callable
+        "fuel",
+        "next_tick",
+        "block",
+        "site",  # this and the next three say what `service` is called for
+        "slice",
+        "mask",
+        "address",
+        ("addresses", MAX_LANES),
+        ("data", 8 * MAX_LANES),  # a vector for each element, one after another
+        ("sink", 8),  # where lanes that are switched off store to
+        "wake",  # a lock that the thread sleeps on
+        "sleeping",
+        ("_pad", 8),
+    )

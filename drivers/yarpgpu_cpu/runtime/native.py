@@ -1,0 +1,263 @@
+"""The runtime's native half, as LLVM IR: the thread pool, the lane-by-lane memory path, and calls into Python.
+
+Locks are Python's own, which are portable and need no GIL. The C library is needed only for `clock_gettime`
+and `sched_yield`. Functions that may have to end the kernel return nonzero when they do.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from yarpgpu_cpu import addresses
+from yarpgpu_cpu.idioms import Cell, Record, compare_and_swap, count, each_lane, item, module_text, repeat
+from yarpgpu_cpu.llvm import I32, I64, PTR, Builder, Type, Value, constant, integer
+from yarpgpu_cpu.runtime import layout
+from yarpgpu_cpu.runtime.layout import Job, Region, Worker
+
+RARE_CALL = "preserve_mostcc"
+"""The convention of what kernels call: it spares the caller's registers, so the hot path need not."""
+
+_SPIN_NS = 100_000
+_TICK_NS = 50_000_000
+
+
+class _Function:
+    """A function whose first parameter is a Worker."""
+
+    def __init__(self, parameters: int) -> None:
+        self.b = Builder()
+        self.worker = Record(self.b, Worker, Value(PTR, "%worker"))
+        self.job = Record(self.b, Job, self.worker.follow("job"))
+        self.arguments = [Value(I32, f"%a{index}") for index in range(parameters)]
+
+    def call(self, name: str, *arguments: Value, convention: str = "") -> Value:
+        return self.b.call(I32, "yarpgpu_" + name, self.worker.pointer, *arguments, convention=convention)
+
+    def return_if(self, condition: Value, status: int = 0) -> None:
+        with self.b.when(condition):
+            self.b.statement(f"ret i32 {status}")
+            self.b.begin(self.b.new_label("unreachable"))
+
+    def is_set(self, field: str) -> Value:
+        return self.b.compare("ne", self.job.watch(field), 0)
+
+    def acquire(self, lock: Value, microseconds: int) -> Value:
+        arguments = lock, constant(I64, microseconds), constant(I32, 0)
+        return self.b.compare("eq", self.b.call(I32, "PyThread_acquire_lock_timed", *arguments), 1)
+
+    @contextmanager
+    def spin(self) -> Iterator[Callable[[Value], None]]:
+        """Poll for a short while: the next launch or the last block usually comes sooner than a wake-up."""
+        b = self.b
+        deadline = b.op("add", now(b), _SPIN_NS)
+        with repeat(b) as only_while:
+            yield only_while
+            only_while(b.compare("ult", now(b), deadline))
+            b.call(I32, "sched_yield")
+
+
+def now(b: Builder) -> Value:
+    """Monotonic nanoseconds."""
+    spec = b.alloca(I64, 2)
+    b.call(I32, "clock_gettime", constant(I32, time.CLOCK_MONOTONIC), spec)
+    return b.op("add", b.op("mul", b.load(I64, spec), 10**9), b.load(I64, b.offset(spec, 8)))
+
+
+def _ask(f: _Function) -> None:
+    """(site, slice, mask): call the worker's service. An exception stops the launch; the first is kept."""
+    b, worker, job = f.b, f.worker, f.job
+    worker["site"], worker["slice"], worker["mask"] = f.arguments
+    gil = b.call(I32, "PyGILState_Ensure")
+    result = b.call(PTR, "PyObject_CallNoArgs", worker.follow("service"))
+    failed = b.compare("eq", result, 0)
+    with b.when(failed):
+        job.update("stop", "xchg", 1)
+        with b.when(b.compare("eq", job["error"], 0)):
+            b.call(None, "PyErr_Fetch", *(job.at("error", 8 * index) for index in range(3)))
+        b.call(None, "PyErr_Clear")
+    b.call(None, "Py_DecRef", result)
+    b.call(None, "PyGILState_Release", gil)
+    f.return_if(failed, 1)
+
+
+def _tick(f: _Function) -> None:
+    """Kernels call this when their fuel runs out. The launching thread lets Python look up now and then."""
+    b, worker = f.b, f.worker
+    f.return_if(f.is_set("stop"), 1)
+    f.return_if(b.compare("ne", worker["index"], 0))
+    f.return_if(b.compare("ult", now(b), worker["next_tick"]))
+    status = f.call("ask", *(constant(I32, n) for n in (layout.TICK, 0, 0)), convention=RARE_CALL)
+    worker["next_tick"] = b.op("add", now(b), _TICK_NS)
+    f.return_if(b.compare("ne", status, 0), 1)
+
+
+def _access(f: _Function, action: str, size: int) -> None:
+    """(site, slice, mask, elements): check each lane's address, and move its elements or note its pointer."""
+    b, worker, job = f.b, f.worker, f.job
+    site, slice_, mask, elements = f.arguments
+    total, lanes = b.op("mul", b.resize(elements, 64), size), job["lanes"]
+    slots, windows, last_window, scratch = (
+        job.follow("slots"),
+        job.follow("windows"),
+        job["last_window"],
+        worker["scratch"],
+    )
+    local_base = b.op("mul", b.resize(slice_, 64), job["local_slice_bytes"])
+
+    with each_lane(b, mask) as lane:
+        entry = item(b, worker.at("addresses"), lane, 8)
+        address = b.load(I64, entry)
+        slot = b.op("and", b.op("lshr", address, addresses.SLOT_SHIFT), addresses.SLOT_COUNT - 1)
+        window = b.intrinsic("umin", b.op("lshr", address, addresses.WINDOW_SHIFT), last_window)
+        is_window = b.compare("eq", slot, 0)
+        region = Record.element(
+            b, Region, b.select(is_window, windows, slots), b.select(is_window, window, slot)
+        )
+        offset, kind = b.op("sub", address, region["start"]), region["kind"]
+        is_local = b.compare("eq", kind, layout.LOCAL)
+        limit = b.intrinsic(
+            "usub.sat", region["readable" if action == "load" else "writable"], b.op("sub", total, 1)
+        )
+        valid = b.all_of(
+            b.compare("ult", offset, limit), b.compare("eq", b.op("and", address, b.op("sub", total, 1)), 0)
+        )
+        if action == "resolve":
+            valid = b.op("and", valid, b.invert(is_local))
+        with b.when(b.invert(valid), expect=False):
+            worker["address"] = address
+            f.call("ask", site, slice_, b.op("shl", 1, lane), convention=RARE_CALL)
+            f.return_if(b.invert(valid), 1)
+
+        host = b.op("add", region["host"], b.select(b.compare("eq", kind, layout.DEVICE), 0, scratch))
+        if action == "resolve":
+            b.store(b.op("add", host, offset), entry)
+        else:
+            own_word = b.op("add", local_base, b.op("shl", b.resize(lane, 64), 2))
+            with count(b, constant(I64, 0), b.resize(elements, 64)) as element:
+                buffered = item(
+                    b, worker.at("data"), b.op("add", b.op("mul", element, lanes), b.resize(lane, 64)), size
+                )
+                at = b.op("add", offset, b.op("mul", element, size))
+
+                def move(where: Value, part: int, type_: Type) -> None:
+                    ends = b.cast("inttoptr", b.op("add", host, where), PTR), b.offset(buffered, part)
+                    source, destination = ends if action == "load" else reversed(ends)
+                    b.store(b.load(type_, source), destination)
+
+                with b.when(b.invert(is_local)):
+                    move(at, 0, integer(8 * size))
+                with b.when(is_local):
+                    for part in range(0, size, 4):
+                        where = interleave(b, b.op("add", at, part), lanes)
+                        move(b.op("add", own_word, where), part, integer(8 * min(size, 4)))
+
+
+def interleave(b: Builder, offset: Value, lanes: Value | int) -> Value:
+    """Where lane 0 has a byte of its local memory. The lanes' 4-byte words alternate, as on a GPU."""
+    return b.op("add", b.op("mul", b.op("and", offset, ~3), lanes), b.op("and", offset, 3))
+
+
+def _work(f: _Function) -> None:
+    """Wake two more workers, and take chunks of blocks until none is left."""
+    b, worker, job = f.b, f.worker, f.job
+    blocks, chunk = job["blocks"], job["chunk"]
+    for child in (1, 2):
+        index = b.op("add", b.op("shl", worker["index"], 1), child)
+        needed = b.compare("ult", b.op("mul", index, chunk), blocks)
+        with b.when(b.op("and", needed, b.compare("ult", index, job["worker_count"]))):
+            _wake(b, Record.element(b, Worker, job.follow("workers"), index))
+    with repeat(b) as only_while:
+        first = job.update("next_block", "add", chunk)
+        only_while(b.op("and", b.compare("ult", first, blocks), b.invert(f.is_set("stop"))))
+        end = b.intrinsic("umin", b.op("add", first, chunk), blocks)
+        b.statement(
+            f"call void {job.follow('kernel').text}({worker.pointer}, {worker.follow('spills')}, {first}, {end})"
+        )
+
+
+def _wake(b: Builder, worker: Record) -> None:
+    with b.when(b.compare("ne", worker.update("sleeping", "xchg", 0), 0)):
+        b.call(None, "PyThread_release_lock", worker.follow("wake"))
+
+
+def _launch(f: _Function) -> None:
+    """The launching thread works too, and then waits only for those helpers that joined in time."""
+    b, job = f.b, f.job
+    f.worker["next_tick"] = b.op("add", now(b), _TICK_NS)
+    job["next_block"] = 0
+    with b.when(b.compare("ugt", job["blocks"], 1)):
+        job.update("state", "xchg", layout.OPEN)
+        job.update("generation", "add", 1)
+    f.call("work")
+    job.update("state", "and", ~layout.OPEN)
+    with f.spin():
+        f.return_if(b.compare("ult", job.watch("state"), layout.HELPER))
+    f.return_if(b.compare("ult", job.update("state", "or", layout.CALLER_WAITS), layout.HELPER))
+    with repeat(b) as only_while:
+        only_while(b.invert(f.acquire(job.follow("done"), _TICK_NS // 1000)))
+        f.call("tick", convention=RARE_CALL)
+
+
+def _help(f: _Function) -> None:
+    """A helper thread's whole life."""
+    b, worker, job = f.b, f.worker, f.job
+    seen = Cell(b, I64, 0)
+    with repeat(b):
+        with f.spin() as only_while:
+            only_while(b.compare("eq", job.watch("generation"), seen.get()))
+        worker.update("sleeping", "xchg", 1)
+        # If a waker has cleared the flag already, its release must be consumed.
+        idle = Cell(b, integer(1), b.compare("eq", job.watch("generation"), seen.get()))
+        with b.when(b.invert(idle.get())):
+            idle.set(b.compare("eq", worker.update("sleeping", "xchg", 0), 0))
+        with b.when(idle.get()):
+            f.acquire(worker.follow("wake"), -1)
+        seen.set(job.watch("generation"))
+        f.return_if(f.is_set("quit"))
+
+        with repeat(b) as only_while:
+            state = job.watch("state")
+            only_while(b.compare("ne", b.op("and", state, layout.OPEN), 0))
+            found = compare_and_swap(b, job.at("state"), state, b.op("add", state, layout.HELPER))
+            joined = b.compare("eq", found, state)
+            with b.when(joined):
+                f.call("work")
+                last = b.compare(
+                    "eq", job.update("state", "sub", layout.HELPER), layout.HELPER | layout.CALLER_WAITS
+                )
+                with b.when(last):
+                    b.call(None, "PyThread_release_lock", job.follow("done"))
+            only_while(b.invert(joined))
+
+
+def _quit(f: _Function) -> None:
+    f.job.update("quit", "xchg", 1)
+    f.job.update("generation", "add", 1)
+    with count(f.b, constant(I64, 0), f.job["worker_count"]) as index:
+        _wake(f.b, Record.element(f.b, Worker, f.job.follow("workers"), index))
+
+
+def runtime_ir() -> str:
+    functions: dict[str, tuple[str, Builder]] = {}
+
+    @contextmanager
+    def define(name: str, parameters: int = 0, convention: str = "") -> Iterator[_Function]:
+        f = _Function(parameters)
+        yield f
+        f.b.statement("ret i32 0")
+        head = f"{convention} i32 @yarpgpu_{name}({', '.join(map(str, (f.worker.pointer, *f.arguments)))}) noinline"
+        functions["yarpgpu_" + name] = head, f.b
+
+    for name, body in {"work": _work, "launch": _launch, "help": _help, "quit": _quit}.items():
+        with define(name) as f:
+            body(f)
+    with define("ask", 3, RARE_CALL) as f:
+        _ask(f)
+    with define("tick", 0, RARE_CALL) as f:
+        _tick(f)
+    for name in layout.ACCESSORS:
+        with define(name, 4, RARE_CALL) as f:
+            _access(f, name[:-1], int(name[-1]))
+    return module_text(functions)

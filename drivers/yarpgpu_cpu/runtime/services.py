@@ -1,0 +1,241 @@
+"""What a running kernel asks of Python: the C library's functions, and the wording of its faults."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from yarpgpu.driver import Argument, Dim3, KernelInfo, Span
+from yarpgpu.errors import DeviceError, KernelFault
+from yarpgpu_cpu import addresses
+from yarpgpu_cpu.binary import Binary, Site
+from yarpgpu_cpu.runtime import layout, printf
+from yarpgpu_cpu.runtime.layout import Region, Worker
+from yarpgpu_cpu.runtime.memory import AddressSpace, Buffer, aligned
+
+if TYPE_CHECKING:
+    from yarpgpu_cpu.module import Loaded
+
+_HEAP_BYTES = 1 << 30
+_HEAP_NAME = "a block from malloc"
+_VERBS = {"load": "reads", "store": "writes", "atomic": "updates"}
+
+
+class Heap:
+    """What kernels have taken with `malloc`. As on a GPU, it outlives the launch."""
+
+    def __init__(self, space: AddressSpace) -> None:
+        self._space = space
+        self._used = 0
+
+    def allocate(self, nbytes: int) -> int:
+        if not 0 < nbytes <= _HEAP_BYTES - self._used:
+            return 0
+        try:
+            buffer = self._space.add(aligned(nbytes, zeroed=True), _HEAP_NAME)
+        except DeviceError:
+            return 0
+        self._used += nbytes
+        return buffer.start
+
+    def free(self, address: int) -> Buffer | None:
+        """The block that started at `address`, if there was one."""
+        buffer = self._space.find(address)
+        if not (buffer and buffer.name == _HEAP_NAME and buffer.start == address):
+            return None
+        self._space.remove(buffer)
+        self._used -= len(buffer.data)
+        return buffer
+
+
+@dataclass(slots=True)
+class Launch:
+    """One launch, as its workers call on it. They hold the GIL, but may interleave."""
+
+    info: KernelInfo
+    code_name: str
+    loaded: Loaded
+    grid: Dim3
+    block: Dim3
+    arguments: Sequence[Argument]
+    space: AddressSpace
+    heap: Heap
+    timeout: float | None
+    started: float
+    freed: list[Buffer | None]
+    """Kept until the end, since another worker may have looked a block up just before it was freed."""
+
+    def __call__(self, worker: Worker) -> None:
+        if worker.site == layout.TICK:
+            # Merely running Python code here lets a signal handler raise KeyboardInterrupt.
+            if self.timeout is not None and time.monotonic() - self.started > self.timeout:
+                raise KernelFault(
+                    f"{self.info.name} was stopped after {self.timeout:g} s. It may never end; "
+                    "if it is only slow, raise (timeout SECONDS).",
+                    kernel=self.info.name,
+                )
+            return
+        binary = self.loaded.binary
+        for lane in range(binary.lanes):
+            if worker.mask >> lane & 1:
+                worker.data[lane] = _Thread(self, binary, worker, binary.sites[worker.site], lane).serve()
+
+
+@dataclass
+class _Thread:
+    """The CUDA thread that asks."""
+
+    launch: Launch
+    binary: Binary
+    worker: Worker
+    site: Site
+    lane: int
+
+    def argument(self, index: int) -> int:
+        return int(self.worker.data[index * self.binary.lanes + self.lane])
+
+    def serve(self) -> int:
+        match self.site.request:
+            case "vprintf":
+                buffer = self.argument(1)
+                template = self.string(self.argument(0))
+                text, count = printf.render(
+                    template, lambda at, size: self.read(buffer + at, size), self.string
+                )
+                sys.stdout.write(text)
+                return count
+            case "malloc":
+                return self.launch.heap.allocate(self.argument(0))
+            case "free":
+                if address := self.argument(0):
+                    self.launch.freed.append(block := self.launch.heap.free(address))
+                    if block is None:
+                        raise self.fault(
+                            f"frees {address:#x}, which malloc did not return, or which is free already"
+                        )
+                return 0
+            case "__assertfail":
+                place = self.string(self.argument(1)), self.argument(2) & 0xFFFFFFFF
+                self.site = self.site._replace(file=place[0], line=place[1])
+                raise self.fault(f"fails the assertion `{self.string(self.argument(0))}`")
+            case "trap":
+                raise self.fault("reaches a trap")
+            case "branch":
+                raise self.fault("branches past the end of a jump table")
+            case "call":
+                raise self.fault(f"calls {self.argument(0):#x}, which is no function with these parameters")
+        raise self.memory_fault(self.worker.address, self.site.size, self.site.request)
+
+    # Memory
+
+    def region(self, address: int) -> Region:
+        windows = self.launch.loaded.windows
+        if buffer := self.launch.space.find(address):
+            return buffer.region
+        region: Region = windows[min(address >> addresses.WINDOW_SHIFT, len(windows) - 1)]
+        return region
+
+    def read(self, address: int, size: int) -> bytes:
+        region = self.region(address)
+        offset = address - region.start
+        if not 0 <= offset <= region.readable - size:
+            raise self.memory_fault(address, size, "load")
+        host = region.host + (self.worker.scratch if region.kind != layout.DEVICE else 0)
+        if region.kind != layout.LOCAL:
+            return ctypes.string_at(host + offset, size)
+        host += self.worker.slice * self.binary.local_slice_bytes + 4 * self.lane
+        places = (host + (at & ~3) * self.binary.lanes + (at & 3) for at in range(offset, offset + size))
+        return b"".join(ctypes.string_at(place, 1) for place in places)
+
+    def string(self, address: int) -> str:
+        if not address:
+            return "(null)"
+        text = bytearray()
+        while (byte := self.read(address + len(text), 1)) != b"\0":
+            text += byte
+        return text.decode(errors="replace")
+
+    # Faults
+
+    def owner(self, address: int) -> tuple[str, int, int] | None:
+        """The name, address and size of what an address was meant to point into."""
+        launch, buffer = self.launch, self.launch.space.find(address)
+        given = [
+            (
+                parameter.offset == self.site.parameter,
+                span.buffer is buffer,
+                parameter.name or f"argument {n}",
+                span,
+            )
+            for n, (parameter, span) in enumerate(
+                zip(launch.info.parameters, launch.arguments, strict=True), 1
+            )
+            if isinstance(span, Span)
+        ]
+        derived, inside, name, span = max(given, key=lambda row: row[:2], default=(False, False, "", None))
+        if span and (derived or inside):
+            return name, span.buffer.start + span.offset, span.nbytes
+        if buffer:
+            return _readable(buffer.name or "a device array"), buffer.start, len(buffer.data)
+        for window in self.binary.windows:
+            if window.number == address >> addresses.WINDOW_SHIFT:
+                name = "local memory" if window.name.startswith("__local_depot") else _readable(window.name)
+                return name, addresses.window_start(window.number), self.region(address).readable
+        return None
+
+    def memory_fault(self, address: int, size: int, request: str) -> KernelFault:
+        action = f"{_VERBS[request]} {size} byte{'s' * (size != 1)}"
+        owner = self.owner(address)
+        if owner is None:
+            where = (
+                "through a null pointer"
+                if address < 1 << 16
+                else "where there is no memory, or none any more"
+            )
+            return self.fault(f"{action} at {address:#x}, {where}")
+        name, start, nbytes = owner
+        offset = (address - start + 2**63) % 2**64 - 2**63
+        if name == layout.STACK_NAME and offset + size > nbytes:
+            return self.fault(f"has a stack overflow: its calls need more than {nbytes} bytes")
+        if not 0 <= offset <= nbytes - size:
+            problem = f"out of bounds: it has {nbytes} bytes"
+        elif address % size:
+            problem = f"misaligned: the address must be a multiple of {size}"
+        else:
+            problem = "not atomic memory" if self.region(address).kind == layout.LOCAL else "read-only"
+        return self.fault(f"{action} at offset {offset} of {name}, which is {problem}", name, offset)
+
+    def fault(self, problem: str, argument: str | None = None, offset: int | None = None) -> KernelFault:
+        launch, site, binary = self.launch, self.site, self.binary
+        run, part = divmod(self.worker.slice, -(-binary.run // binary.lanes))
+        thread = _coordinates(run * binary.run + part * binary.lanes + self.lane, launch.block)
+        block = _coordinates(self.worker.block, launch.grid)
+        place = f"{site.file}:{site.line}" if site.file else f"{launch.code_name}:{site.ptx_line}"
+        return KernelFault(
+            f"{place}: in {launch.info.name}, thread {thread} of block {block} {problem}.",
+            kernel=launch.info.name,
+            block=block,
+            thread=thread,
+            argument=argument,
+            offset=offset,
+            file=site.file,
+            line=site.line,
+        )
+
+
+def _coordinates(number: int, shape: Dim3) -> Dim3:
+    return number % shape[0], number // shape[0] % shape[1], number // (shape[0] * shape[1])
+
+
+def _readable(symbol: str) -> str:
+    """A variable's own name. nvcc mangles one that is declared in a function as `_ZZ<function>E4name`."""
+    symbol = symbol.rpartition("::")[2].partition("@")[0]
+    if symbol.startswith("_Z"):
+        for length in range(1, len(symbol)):
+            if symbol[:-length].endswith(str(length)) and symbol[-length:].isidentifier():
+                return symbol[-length:]
+    return symbol
