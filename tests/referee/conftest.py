@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import yarpgpu
@@ -14,6 +15,6 @@ def launch(cpu):
     """What `kernels.run` needs, on the cpu driver."""
 
     def launch(ptx, operands, results, count, grid, block):
-        cpu.compile(ptx)["run"](operands, results, count, grid=grid, block=block)
+        cpu.compile(ptx)["run"](operands, results, np.uint32(count), grid=grid, block=block)
 
     return launch
