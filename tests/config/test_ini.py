@@ -23,6 +23,7 @@ def load(folder, files):
     ("text", "expected"),
     [
         ("[g]\na 1\n[h]\nb 2\n[g]\nc 3\n[]\nd 4", "(g (a 1) (c 3)) (h (b 2)) (d 4)"),
+        ("[//]\nw 1", "(// (w 1))"),
         ("[empty]\n[007]\n1 2 3", '(empty) ("007" (1 2 3))'),
         ('["left eye"]\nw 1', '("left eye" (w 1))'),
         ("[stage a]\n[stage b]\n[stage a]\nw 1", "(stage a b) (a (w 1)) (b)"),

@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 
 import yarpgpu
 from yarpgpu.cli.jobs import Job, plan
+from yarpgpu.compute.values import convert_array
 from yarpgpu.config.values import Bottle, plain
 from yarpgpu.errors import ArgumentError, ConfigError, ImageError
 
@@ -42,7 +44,8 @@ def _parse_size(context: click.Context, option: click.Parameter, text: str | Non
     "arguments",
     multiple=True,
     metavar="[NAME=]VALUE",
-    help="The program's next extra value or, with a name, one of its variables. Repeatable.",
+    help="The program's next extra value or, with a name, one of its variables. Repeatable. "
+    "Where the program does not tell the type, give it: float32:1.5.",
 )
 @click.option(
     "--size", callback=_parse_size, metavar="WxH", help="The output's size, for resize and the like."
@@ -114,7 +117,9 @@ def _with_arguments(
 
 
 def _numbers(text: str) -> Any:
-    """One number, or a list of them for a vector or an array."""
+    """One number, or a list of them for a vector or an array, after an optional type: `float32:1.5`."""
+    if match := re.fullmatch(r"\s*(u?int(?:8|16|32|64)|float(?:16|32|64)):([^:]*)", text):
+        return convert_array(_numbers(match[2]), np.dtype(match[1]), "--arg")[()]
     try:
         # People pad numbers with zeros, and do not mean a config's octal by it.
         values = [plain(value) for value in Bottle(re.sub(r"(?<![\w.])0+(?=[0-9])", "", text.strip("()[] ")))]

@@ -73,7 +73,7 @@ class _LineReader(Reader):
 
     def word(self, word: str, start: int) -> list[Value]:
         before, slashes, after = word.partition("//")
-        if slashes and not before.endswith(":") and (not after or spelling.is_number(before)):
+        if before and slashes and not before.endswith(":") and (not after or spelling.is_number(before)):
             word, self.at = before, start + len(before)  # a comment, where http://host and a//b are not
         if not (match := _VARIABLE.fullmatch(word)):
             return super().word(word, start)
@@ -233,13 +233,14 @@ class IniLoader:
     def _open_group(self, names: list[str], fail: Callable[[str], ConfigError]) -> list[Value]:
         """`[kind name]` also lists the name under the kind."""
         name = names[-1]
+        is_new = name not in self._settings
         rows = self._settings.setdefault(name, [])
         if name not in self._kinds and not all(row.isList() for row in rows):
             raise fail(f"{name} is already a setting, so it cannot be a group too; rename one of them")
         if len(names) == 2:
             self._kinds.add(names[0])
             members = self._settings.setdefault(names[0], [])
-            if Value(name) not in members:
+            if is_new or Value(name) not in members:
                 members.append(Value(name))
         return rows
 
