@@ -153,6 +153,8 @@ def test_variable_and_kernel_fault():
         ("copy none.png -o out.png", "No such file"),
         ("copy in/a.png -o out.xyz", "cannot write"),
         ("motion in/a.png -o out.png", "takes two images"),
+        ("copy in/a.png -o in/a.bmp/out.png", "cannot make the folder"),
+        ("letterbox in -o out --size 4x4", "--format npy"),
         ("resize in -o out", "--size WxH"),
         ("copy in -o out --size 4x4", "leave --size out"),
         ("copy in -o out --arg 1", "extra value"),

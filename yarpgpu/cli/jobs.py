@@ -41,7 +41,11 @@ def plan(inputs: Sequence[Path], output: str, input_count: int, kind: str | None
     else:
         jobs = [Job(groups[0], target)]
     _refuse_overwrites(jobs)
-    jobs[0].output.parent.mkdir(parents=True, exist_ok=True)
+    folder = jobs[0].output.parent
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ArgumentError(f"cannot make the folder {folder}: {error.strerror}; change -o") from error
     return jobs
 
 

@@ -69,6 +69,11 @@ def command(
         raise click.UsageError("an INPUT or the OUTPUT is empty; give a path")
     with yarpgpu.open(Path(device) if device.lower().endswith(".ini") else device) as gpu:
         loaded = _with_arguments(gpu, gpu.load(program), arguments, size)
+        if loaded._fragment.planar and (kind or Path(output).suffix).lower().removeprefix(".") != "npy":
+            raise ArgumentError(
+                f"{loaded.name} makes planes, which no picture format holds; "
+                "write a .npy file, or a folder with --format npy"
+            )
         _log.info("running %s on %s: %s", loaded.name, gpu.name, gpu.capabilities.description)
         # Each frame of a sequence is the second input of one job, and the first of the next.
         read = functools.lru_cache(2)(functools.partial(yarpgpu.read_image, type=loaded.input_type))
