@@ -1,6 +1,7 @@
 """Device arrays, host arrays, and the life of a device."""
 
 import gc
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -159,14 +160,14 @@ def test_a_pool_stays_bounded_when_sizes_keep_changing():
     assert not held
 
 
-def test_a_threaded_copy_reports_each_byte_once_it_is_there():
-    copier, source = Copier(threaded=True), noise(1100, 1301, 3)
+@pytest.mark.parametrize("shape", [(1500, 1801, 3), (2, 1_400_000, 3)])
+def test_a_threaded_copy_is_whole_and_its_threads_end(shape, monkeypatch):
+    monkeypatch.setattr("yarpgpu.compute.copier._usable_cores", lambda: 4)
+    copier, source, threads = Copier(threaded=True), noise(*shape), threading.active_count()
     for view in (source, source[::-1, :, ::-1]):
-        staged, seen = np.zeros(view.shape, np.uint8), np.zeros(view.size, np.uint8)
-
-        def arrived(start, stop, staged=staged, seen=seen):
-            seen[start:stop] += staged.ravel()[start:stop]
-
-        copier.copy(staged, view, arrived)
-        assert np.array_equal(seen, view.ravel())
+        copy = np.zeros(shape, np.uint8)
+        copier.copy(copy, view)
+        assert np.array_equal(copy, view)
+    assert threading.active_count() == threads + 3
     copier.close()
+    assert threading.active_count() == threads

@@ -36,3 +36,10 @@ def test_any_launch_shape(bw, grid, block):
     image, out = noise(57, 101, 3), np.zeros((57, 101, 3), np.uint8)
     bw["FragmentProgram"](101, 57, image, out, grid=grid, block=block)
     assert_array_equal(out, gray(image))
+
+
+def test_a_direct_call_may_work_in_place(bw):
+    image = noise(200, 301, 3)
+    expected = gray(image)
+    bw["FragmentProgram"](301, 200, image, image, threads=1000)
+    assert_array_equal(image, expected)

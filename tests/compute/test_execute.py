@@ -42,7 +42,7 @@ def to_gray(gpu, request):
 
 
 # The larger frame is copied in pieces, on several threads.
-@pytest.mark.parametrize("size", [(21, 37), (1100, 1301)], ids=["small", "large"])
+@pytest.mark.parametrize("size", [(21, 37), (1200, 1701)], ids=["small", "large"])
 def test_views_are_read_and_written_and_their_surroundings_left_alone(gpu, to_gray, frame_of, size):
     whole_in, whole_out = frame_of(*size, 3), frame_of(*size, 3)
     for name, view in VIEWS.items():
@@ -55,7 +55,7 @@ def test_views_are_read_and_written_and_their_surroundings_left_alone(gpu, to_gr
 
 
 def test_channels_keep_their_order_in_views(gpu):
-    image, copy = noise(1100, 1301, 3), gpu.load("copy")
+    image, copy = noise(1200, 1701, 3), gpu.load("copy")
     for view in (image[..., ::-1], np.asfortranarray(image), noise(9, 9, 4)[..., :3]):
         assert np.array_equal(gpu.execute(copy, view), view)
 
@@ -158,20 +158,20 @@ def test_a_kernel_that_scribbles_on_its_input_leaves_the_frame_alone(gpu, build)
 
 def test_unwritten_bytes_never_show_another_frame(gpu, build):
     red, copy = build(fragment("out[3 * i] = in[3 * i];")), gpu.load("copy")
-    image = noise(30, 40, 3)
+    image = noise(300, 400, 3)
     for send in (np.copy, gpu.array, lambda a: on_host(gpu, a)):
-        gpu.execute(copy, send(noise(30, 40, 3)))
+        gpu.execute(copy, send(noise(300, 400, 3)))
         assert_array_equal(np.asarray(gpu.execute(red, send(image))), image * np.uint8([1, 0, 0]))
-    for out in (np.full((30, 40, 3), 7, np.uint8), np.full((30, 80, 3), 7, np.uint8)[:, ::2]):
-        gpu.execute(copy, noise(30, 40, 3), out.copy()[::-1])
+    for out in (np.full((300, 400, 3), 7, np.uint8), np.full((300, 800, 3), 7, np.uint8)[:, ::2]):
+        gpu.execute(copy, noise(300, 400, 3), out.copy()[::-1])
         gpu.execute(red, image, out)
         assert_array_equal(out[..., 0], image[..., 0])
         assert set(np.unique(out[..., 1:])) <= {0, 7}
 
 
 def test_results_are_the_callers_to_keep(gpu, bw, monkeypatch):
-    monkeypatch.setattr("yarpgpu.compute.session.HOST_POOL_LIMIT", 100_000)
-    images = [noise(100, 100, 3) for _ in range(8)]
+    monkeypatch.setattr("yarpgpu.compute.session.HOST_POOL_LIMIT", 1_000_000)
+    images = [noise(300, 300, 3) for _ in range(8)]
     corners = [gpu.execute(bw, image)[50:, 50:] for image in images]
     assert [corner.base.flags.owndata for corner in corners] == [False] * 3 + [True] * 5
     gpu.close()
@@ -227,6 +227,7 @@ def test_bad_input_leaves_the_device_working(gpu, bw):
         ([image.astype(object)], "pass numbers"),
         ([image.astype(np.float64)], "3 x float64.*declares rgb"),
         ([image, noise(5, 4, 3)], r"out is uint8 with shape \(5, 4, 3\).*\(4, 5, 3\)"),
+        ([image[:1], noise(5, 1, 3)], r"\(5, 1, 3\).*\(1, 5, 3\)"),
         ([image, image.astype(np.int8)], "out is int8"),
         ([image, bytearray(59)], "60 bytes"),
         ([image, bytes(60)], "read-only"),

@@ -38,6 +38,7 @@ def assert_right(gpu, loaded):
         "for (int x = threadIdx.x, i; i = blockIdx.y * w + x, x < w; x += blockDim.x)",
         "int i = (blockIdx.x * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x; if (i < w * h)",
         "for (int i = 0; i < w * h; i++)",
+        "int y = blockIdx.y * blockDim.y + threadIdx.y; if (y < h) for (int i = y * w; i < y * w + w; i++)",
     ],
 )
 def test_every_pixel_is_reached(gpu, build, walk):

@@ -159,6 +159,14 @@ def test_a_second_input_has_its_own_pointers_type(gpu, build):
         gpu.execute(program, image, image)
 
 
+def test_colour_may_come_second(gpu, build):
+    images = "const float* depth, const unsigned char* colour, float* out"
+    program = build(fragment("out[i] = depth[i] * colour[3 * i + 2];", images))
+    depth, colour = noise(4, 5, dtype=np.float32), noise(4, 5, 3)
+    for second in (colour, Image.fromarray(colour)):
+        assert_array_equal(gpu.execute(program, depth, second), depth * colour[..., 2])
+
+
 @pytest.mark.parametrize(
     "declaration",
     [{"input": "yuv"}, {"access": "fast"}, {"pixels_per_thread": "0"}, {"default_args": "many"}],

@@ -4,95 +4,94 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections import deque
-from collections.abc import Callable
-from queue import SimpleQueue
-from typing import TYPE_CHECKING
+import threading
+from queue import Empty, SimpleQueue
+from typing import NamedTuple
 
 import numpy as np
 
 from yarpgpu.compute.hostmemory import Array
 
-if TYPE_CHECKING:
-    from concurrent.futures import ThreadPoolExecutor
+# Waking a thread, or handing it the GIL, takes as long as copying half a megabyte. So each gets one large
+# piece: many small ones, each uploaded as it landed, were slower than no threads at all.
+_SMALLEST_PIECE = 1900 << 10
+_MOST_THREADS = 4
+_HEAD_START = 700 << 10  # What the caller copies while the helpers wake.
 
-_THREADS = 4
-_PIECE_BYTES = 768 << 10
-_SMALLEST_SHARED = 2 << 20  # Below this, waking a thread costs more than it saves.
+
+class _Piece(NamedTuple):
+    to: Array
+    source: Array
+    outcomes: SimpleQueue[Exception | None]
+
+    def copy(self) -> None:
+        try:
+            _copy(self.to, self.source)
+        except Exception as error:
+            self.outcomes.put(error)
+        else:
+            self.outcomes.put(None)
+
+
+class _Helper:
+    def __init__(self) -> None:
+        self.inbox: SimpleQueue[_Piece | None] = SimpleQueue()
+        self.thread = threading.Thread(target=self._serve, name="yarpgpu-copy", daemon=True)
+        self.thread.start()
+
+    def _serve(self) -> None:
+        while piece := self.inbox.get():
+            piece.copy()
+            del piece  # An idle thread must not keep a frame alive.
 
 
 class Copier:
-    """The caller works too, so a helper that wakes late costs nothing."""
+    """The caller copies too, and takes back the piece of a helper that has not woken by then."""
 
     def __init__(self, *, threaded: bool) -> None:
-        self._helpers = min(_THREADS, _usable_cores()) - 1 if threaded else 0
-        self._executor: ThreadPoolExecutor | None = None
+        self._most = min(_MOST_THREADS, _usable_cores()) if threaded else 1
+        self._helpers: list[_Helper] = []
 
-    def copy(self, to: Array, source: Array, arrived: Callable[[int, int], None] | None = None) -> None:
-        """Copy between arrays of one shape.
+    def threads_for(self, nbytes: int) -> int:
+        return max(1, min(self._most, nbytes // _SMALLEST_PIECE))
 
-        `arrived(start, stop)` is called on this thread as each range of `to`'s bytes becomes complete.
-        """
-        if not self._helpers or to.nbytes < _SMALLEST_SHARED:
+    def copy(self, to: Array, source: Array) -> None:
+        """Copy between arrays of one shape."""
+        threads = self.threads_for(to.nbytes)
+        if threads == 1:
             _copy(to, source)
-            if arrived:
-                arrived(0, to.nbytes)
             return
+        while len(self._helpers) < threads - 1:
+            self._helpers.append(_Helper())
+        helpers = self._helpers[: threads - 1]
         if to.flags.c_contiguous and source.flags.c_contiguous:
             to, source = to.reshape(-1), source.reshape(-1)
-        row_bytes = to.nbytes // len(to)
-        step = max(1, _PIECE_BYTES // row_bytes)
-        waiting = deque(range(0, len(to), step))
-        copied: SimpleQueue[int | BaseException] = SimpleQueue()
-
-        def copy_one() -> bool:
-            try:
-                row = waiting.popleft()
-            except IndexError:
-                return False
-            _copy(to[row : row + step], source[row : row + step])
-            copied.put(row)
-            return True
-
-        def help_out() -> None:
-            try:
-                while copy_one():
-                    pass
-            except BaseException as error:
-                copied.put(error)
-
-        pieces = len(waiting)
+        share = len(to) * (to.nbytes - _HEAD_START) // (to.nbytes * threads)
+        outcomes: SimpleQueue[Exception | None] = SimpleQueue()
         try:
-            self._start(help_out)
-            for _ in range(pieces):
-                if copied.empty():
-                    copy_one()
-                row = copied.get()
-                if isinstance(row, BaseException):
-                    raise row
-                if arrived:
-                    arrived(row * row_bytes, min(row + step, len(to)) * row_bytes)
+            for index, helper in enumerate(helpers):
+                rows = slice(index * share, (index + 1) * share)
+                helper.inbox.put(_Piece(to[rows], source[rows], outcomes))
+            _copy(to[len(helpers) * share :], source[len(helpers) * share :])
+            for helper in helpers:
+                if not helper.inbox.empty():
+                    with contextlib.suppress(Empty):
+                        if piece := helper.inbox.get_nowait():
+                            piece.copy()
+            for _ in helpers:
+                if error := outcomes.get():
+                    raise error
         except BaseException:
-            # No helper may still be writing once the caller has its memory back.
-            waiting.clear()
-            self.close()
+            self.close()  # No helper may still be writing once the caller has its memory back.
             raise
 
     def close(self) -> None:
         """End the threads. A later copy starts new ones."""
-        executor, self._executor = self._executor, None
-        if executor:
-            executor.shutdown()
-
-    def _start(self, work: Callable[[], None]) -> None:
-        if self._executor is None:
-            from concurrent.futures import ThreadPoolExecutor
-
-            self._executor = ThreadPoolExecutor(self._helpers, "yarpgpu-copy")
-        # Once the main thread has ended, an executor takes no work; the caller then does it all.
-        with contextlib.suppress(RuntimeError):
-            for _ in range(self._helpers):
-                self._executor.submit(work)
+        while self._helpers:
+            helper = self._helpers.pop()
+            helper.inbox.put(None)
+            if helper.thread is not threading.current_thread():  # The garbage collector runs on any.
+                helper.thread.join()
 
 
 def _copy(to: Array, source: Array) -> None:

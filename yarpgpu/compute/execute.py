@@ -131,9 +131,11 @@ def _run(
             return span
         return duplicate(session, transfers, span)
 
-    with Transfers(session, direct=fragment.streaming, result=None if is_new else host_out) as transfers:
+    with Transfers(session, result=None if is_new else host_out) as transfers:
         arguments = place_on_device(extras, transfers) if extras else []
         arguments += plan.size_arguments
+        if fragment.streaming:
+            transfers.allow_direct_access()
         arguments += map(send, inputs, fragment.inputs)
         if host_out is not None:
             arguments.append(transfers.write_only(host_out, clear=not plan.fills_output, is_new=is_new))

@@ -49,7 +49,7 @@ def program_claim(declared: PixelType | None, pointer: Pointer, program: str) ->
 
 
 class Format:
-    """The pixels that an input may have."""
+    """The pixels that an input may have. With no `settings`, only the program has a say."""
 
     def __init__(self, program: Claim, settings: Settings | None) -> None:
         claims = [program]
@@ -60,7 +60,7 @@ class Format:
             )
         elif settings and settings.bpp:
             claims.append(Claim(None, settings.bpp, f"the device has (bpp {settings.bpp})", is_setting=True))
-        elif program.bpp is None and (program.dtype is None or program.dtype == BYTE):
+        elif settings and program.bpp is None and (program.dtype is None or program.dtype == BYTE):
             claims.append(_DEFAULT)
         for first, second in itertools.combinations(claims, 2):
             if not first.admits(second.dtype, second.bpp):
@@ -89,7 +89,7 @@ class Format:
         if self.dtype is None:
             names = names[:1]  # Four bytes of anything are RGBA, as in YARP.
         if len(names) > 1 and channels:
-            names = [name for name in names if (PIXEL_TYPES[name].channels > 1) == (channels > 2)]
+            names = [min(names, key=lambda name: abs(PIXEL_TYPES[name].channels - channels))]
         if len(names) == 1:
             return names[0]
         said = " and ".join(claim.source for claim in self._claims)

@@ -68,10 +68,7 @@ class Fragment:
         """A second input is like the first, unless its pointer says otherwise."""
         if self.is_like_first(index):
             return Format(program_claim(self.declared_input, self.inputs[0], self.program), settings)
-        claim = program_claim(None, self.inputs[index], self.program)
-        if claim.bpp is None and claim.dtype is not None and claim.dtype.itemsize == 1:
-            return Format(claim, Settings(bpp=1))  # Bytes beside wider pixels are a mask.
-        return Format(claim, None)
+        return Format(program_claim(None, self.inputs[index], self.program), None)
 
     def is_like_first(self, index: int) -> bool:
         first, other = (program_claim(None, self.inputs[i], "") for i in (0, index))

@@ -74,10 +74,11 @@ class Geometry:
             extent = (-(-max(width * height for width, height in sizes) // per_thread), 1, 1)
         else:
             extent = (-(-max(width for width, _ in sizes) // per_thread), max(h for _, h in sizes), 1)
-        if self._info.indexing and not any(name.startswith(("tid", "ctaid")) for name in self._registers):
-            extent, block = (1, 1, 1), block or self._required or (1, 1, 1)  # All threads would do the same.
         # The same block for every size of image: a driver may compile the kernel once for each block.
-        return self._cover(extent, block or self._required, _BLOCKS[0 if flat else 1])
+        usual = _BLOCKS[0 if flat else 1]
+        if self._info.indexing and not self._reads("tid", 0) and not self._reads("ctaid", 0):
+            extent, usual = (1, *extent[1:]), (1, *usual[1:])  # Threads along x would all do the same.
+        return self._cover(extent, block or self._required, usual)
 
     def check_shared(self, shared: Any) -> int:
         room = self._limits.max_shared_bytes - self._info.static_shared_bytes
@@ -123,7 +124,7 @@ class Geometry:
     def _cover_unscaled(self, extent: Dim3, fixed: Dim3 | None) -> tuple[Dim3, Dim3]:
         # With one block, blockIdx.x is 0; with one thread a block, threadIdx.x is. The first is much the
         # faster, but needs a loop that strides by blockDim.x.
-        strides = self._loops and (self._reads("ntid", 0) or fixed is not None)
+        strides = self._loops and self._reads("ntid", 0)
         if strides and extent[1:] == (1, 1) and (fixed is None or fixed[0] > 1):
             self._warn_unscaled("it is launched as one block, which is right but slow")
             return self._checked((min(extent[0], 1), 1, 1), fixed or self._within_limit(_BLOCKS[0]))

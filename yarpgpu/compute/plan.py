@@ -211,15 +211,18 @@ def _bound_sizes(
 
 
 def _check_same(given: Layout, wanted: Layout, place: str, remedy: str) -> None:
-    """Shapes may differ where the bytes lie alike: by axes of length one, or by being flat."""
+    """Shapes may differ where the bytes lie alike: by a batch or a channel axis of 1, or by being flat."""
     if len(given.shape) == 1 and given.dtype in (BYTE, wanted.dtype) and given.nbytes == wanted.nbytes:
         return
-    if given.dtype != wanted.dtype or [n for n in given.shape if n != 1] != [
-        n for n in wanted.shape if n != 1
-    ]:
+    if given.dtype != wanted.dtype or _image_axes(given.shape) != _image_axes(wanted.shape):
         raise ArgumentError(
             f"{place} is {given}, but the result is {wanted} ({wanted.nbytes} bytes); {remedy}"
         )
+
+
+def _image_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
+    shape = _without_batch(shape)
+    return (*shape, 1) if len(shape) == 2 else shape
 
 
 def _without_batch(shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -21,6 +21,8 @@ from yarpgpu.errors import DeviceError, KernelFault
 HOST_POOL_LIMIT = 256 << 20
 """The most page-locked memory for results, and again for staging. The system cannot swap it out."""
 
+_SMALLEST_LOCKED = 64 << 10  # Below this, locking pages takes far longer than it can save.
+
 _log = logging.getLogger(__name__)
 
 
@@ -37,7 +39,9 @@ class Session:
         self.lock = threading.RLock()
         self.buffers: Pool[Any] = Pool(driver.allocate, driver.free)
         # Two pools, so that a caller who keeps many results does not starve the uploads.
-        self.staging: Pool[Bytes] = Pool(driver.allocate_host, _forget)
+        self.staging: Pool[Bytes] = Pool(
+            lambda size: np.asarray(HostLease(driver.allocate_host(size))), _forget
+        )
         self._results: Pool[Bytes] = Pool(driver.allocate_host, _forget)
         self.copier = Copier(threaded=not driver.capabilities.host_is_device)
         self.abandoned_modules: deque[Any] = deque()
@@ -66,9 +70,9 @@ class Session:
         return self.driver.load(code)
 
     def result_array(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
-        """An uninitialised array that is the caller's to keep: page-locked, or past the limit ordinary."""
+        """An uninitialised array that is the caller's to keep: page-locked, if it is large and fits."""
         nbytes = math.prod(shape) * dtype.itemsize
-        if not self._results.make_room(nbytes, HOST_POOL_LIMIT):
+        if nbytes < _SMALLEST_LOCKED or not self._results.make_room(nbytes, HOST_POOL_LIMIT):
             return np.empty(shape, dtype)
         block, memory = self._results.take(nbytes)
         return HostLease(memory, (self._results, block)).array(shape, dtype)

@@ -24,12 +24,12 @@ class Transfers:
     Leaving it delivers the results and gives back what was borrowed. It blocks if any host array took part.
     """
 
-    def __init__(self, session: Session, *, direct: bool = False, result: Array | None = None) -> None:
-        """`direct` lets a GPU work on page-locked memory in place. Inputs are kept apart from `result`."""
+    def __init__(self, session: Session, *, result: Array | None = None) -> None:
+        """Inputs are kept apart from `result`, the array that the kernel will write."""
         self._session = session
         self._driver = session.driver
         self._shares_memory = session.capabilities.host_is_device
-        self._direct = direct
+        self._in_place = self._shares_memory
         self._result = result
         self._deliveries: list[Callable[[], None]] = []
         self._returns: list[tuple[Callable[[Any], None], Any]] = []
@@ -53,6 +53,10 @@ class Transfers:
             for give_back, borrowed in self._returns:
                 give_back(borrowed)
 
+    def allow_direct_access(self) -> None:
+        """Let a GPU reach the arrays that follow across the bus, which pays for one pass and no more."""
+        self._in_place = True
+
     def scratch(self, nbytes: int) -> Span:
         """Device memory for this call. Operations run in order, so the next call may have it at once."""
         block, buffer = self._session.buffers.take(nbytes)
@@ -61,7 +65,7 @@ class Transfers:
 
     def read_only(self, array: Array) -> Span:
         """Memory with the array's contents, for a kernel that does not write to it."""
-        if self._shares_memory or self._direct:
+        if self._in_place:
             apart = self._result is None or not overlap(array, self._result)
             if apart and (span := self._map(array, writable=False)):
                 return span
@@ -69,10 +73,9 @@ class Transfers:
 
     def private_copy(self, array: Array) -> Span:
         """Memory with the array's contents, where a kernel's writes go unseen."""
-        if self._shares_memory:
-            staged = self._stage(array)
-            self._session.copier.copy(staged, array)
-            if span := self._map(staged, writable=True):
+        if self._in_place and self._needs_staging(array):
+            array = self._staged_copy(array)
+            if span := self._map(array, writable=True):
                 return span
         span = self.scratch(array.nbytes)
         self.upload(span, array)
@@ -89,11 +92,15 @@ class Transfers:
     def write_only(self, array: Array, *, clear: bool, is_new: bool) -> Span:
         """Memory whose contents reach the array. With `clear`, no other call's bytes show through."""
         span = self._map(array, writable=True)
+        if span and not is_new:
+            return span
+        if span is None and self._in_place and self._needs_staging(array):
+            staged = self._stage(array)
+            if span := self._map(staged, writable=True):
+                self._deliveries += self._wait, partial(self._session.copier.copy, array, staged)
         if span is None:
             span = self.scratch(array.nbytes)
             self.afterwards(partial(self.download, array, span))
-        elif not is_new:
-            return span
         if clear:
             self._driver.clear(span)
         return span
@@ -105,23 +112,15 @@ class Transfers:
     def upload(self, span: Span, array: Array) -> None:
         if not array.size:
             return
-        if self._copies_as_it_lies(array):
-            self._in_flight.append(array)
-            self._driver.upload(span, as_bytes(array))
-            return
-        staged = self._stage(array)
-        self._in_flight.append(staged)
-        flat = as_bytes(staged)
-
-        def send(start: int, stop: int) -> None:
-            self._driver.upload(Span(span.buffer, span.offset + start, stop - start), flat[start:stop])
-
-        self._session.copier.copy(staged, array, send)
+        if self._needs_staging(array):
+            array = self._staged_copy(array)
+        self._in_flight.append(array)
+        self._driver.upload(span, as_bytes(array))
 
     def download(self, array: Array, span: Span) -> None:
         if not array.size:
             return
-        landing = array if self._copies_as_it_lies(array) else self._stage(array)
+        landing = self._stage(array) if self._needs_staging(array) else array
         self._driver.download(as_bytes(landing), span)
         self._in_flight.clear()
         if landing is not array:
@@ -134,10 +133,17 @@ class Transfers:
             finally:
                 self._in_flight.clear()
 
-    def _copies_as_it_lies(self, array: Array) -> bool:
+    def _needs_staging(self, array: Array) -> bool:
         if not is_packed(array):
-            return False
-        return self._shares_memory or lease_of(array) is not None or array.nbytes > HOST_POOL_LIMIT
+            return True
+        # A driver stages ordinary memory by itself, and it takes three threads to do that faster.
+        many_hands = self._session.copier.threads_for(array.nbytes) >= 3
+        return many_hands and array.nbytes <= HOST_POOL_LIMIT and lease_of(array) is None
+
+    def _staged_copy(self, array: Array) -> Array:
+        staged = self._stage(array)
+        self._session.copier.copy(staged, array)
+        return staged
 
     def _stage(self, like: Array) -> Array:
         """A packed array for this call, page-locked while the limit allows."""
@@ -150,18 +156,20 @@ class Transfers:
 
     def _map(self, array: Array, *, writable: bool) -> Span | None:
         """Let the kernel use the array in place, where that is possible and pays."""
-        if not (self._shares_memory or self._direct) or not is_packed(array) or not array.size:
-            return None
-        address = address_of(array)
-        if address % _KERNEL_ALIGNMENT:
+        if not self._in_place or not is_packed(array) or not array.size:
             return None
         if self._shares_memory:
+            if address_of(array) % _KERNEL_ALIGNMENT:
+                return None
             memory, offset = as_bytes(array), 0
             memory.flags.writeable = writable
-        elif lease := lease_of(array):
-            memory, offset = lease.memory, address - lease.address
         else:
-            return None
+            lease = lease_of(array)
+            if lease is None:
+                return None
+            memory, offset = lease.memory, address_of(array) - lease.address
+            if offset % _KERNEL_ALIGNMENT:
+                return None
         span = self._driver.map_host(memory)
         if span is None:
             return None
