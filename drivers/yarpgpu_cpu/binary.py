@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from yarpgpu.driver import Dim3
 
+POINTER_ALIGNMENT = 16
+
 
 class Variant(NamedTuple):
     """All that a kernel's machine code is specialised on."""
@@ -17,6 +19,8 @@ class Variant(NamedTuple):
     """The offsets of the parameters that were given device memory."""
     distinct: bool
     """No two of those overlap, and none is a module variable."""
+    aligned: bool
+    """All those are multiples of POINTER_ALIGNMENT."""
     fast: bool
     """Use the fast paths. Without them every access is checked and made lane by lane."""
 

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from yarpgpu.driver import Argument, Bytes, Capabilities, Code, Dim3, Driver, KernelInfo, Span, Target
 from yarpgpu.errors import ConfigError, DeviceError, ProgramError
 from yarpgpu_cpu import jit
-from yarpgpu_cpu.binary import Variant
+from yarpgpu_cpu.binary import POINTER_ALIGNMENT, Variant
 from yarpgpu_cpu.module import Module
 from yarpgpu_cpu.runtime.memory import AddressSpace, Buffer, address_of, aligned
 from yarpgpu_cpu.runtime.pool import Pool, usable_cores
@@ -130,15 +130,18 @@ class CpuDriver(Driver):
         self._refuse_during_launch()
         module, info, offsets = kernel
         spans = {at: given for at, given in zip(offsets, arguments, strict=True) if isinstance(given, Span)}
-        loaded = module.specialise(Variant(info.symbol, block, tuple(spans), _distinct(spans), self._fast))
-        binary, parameters = loaded.binary, loaded.parameters
+        on_boundary = not any(span.offset % POINTER_ALIGNMENT for span in spans.values())
+        loaded = module.specialise(
+            Variant(info.symbol, block, tuple(spans), _distinct(spans), on_boundary, self._fast)
+        )
+        binary = loaded.binary
         for at, given in zip(offsets, arguments, strict=True):
             value = (
                 (given.buffer.start + given.offset).to_bytes(8, "little")
                 if isinstance(given, Span)
                 else given
             )
-            parameters[at : at + len(value)] = value
+            loaded.parameters[at : at + len(value)] = value
         loaded.dynamic_shared.readable = loaded.dynamic_shared.writable = shared
 
         if self._pool is None or self._pool.pid != os.getpid():
@@ -147,7 +150,7 @@ class CpuDriver(Driver):
         job = self._pool.job
         job.kernel, job.lanes, job.local_slice_bytes = loaded.entry, binary.lanes, binary.local_slice_bytes
         job.grid_x, job.grid_y, job.grid_z = grid
-        job.parameters, job.variables = ctypes.addressof(parameters), ctypes.addressof(loaded.variables)
+        job.parameters, job.variables = loaded.windows[0].host, ctypes.addressof(loaded.variables)
         job.windows, job.last_window = ctypes.addressof(loaded.windows), len(loaded.windows) - 1
         job.dynamic_shared = shared
         service = Launch(
@@ -194,6 +197,6 @@ def _hulls(spans: dict[int, Span]) -> dict[Buffer, tuple[int, int]]:
 
 
 def _distinct(spans: dict[int, Span]) -> bool:
-    extents = sorted((span.buffer.host, len(span.buffer.data)) for span in spans.values())
+    extents = sorted((span.buffer.host, max(1, len(span.buffer.data))) for span in spans.values())
     apart = all(host + size <= following for (host, size), (following, _) in pairwise(extents))
     return apart and not any(span.buffer.name for span in spans.values())

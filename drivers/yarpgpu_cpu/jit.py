@@ -10,7 +10,6 @@ from typing import Any
 import llvmlite
 import llvmlite.binding as llvm
 
-import yarpgpu.program.ptx
 from yarpgpu import cache
 from yarpgpu_cpu.runtime import layout
 
@@ -41,16 +40,17 @@ def converts_half() -> bool:
 
 @functools.cache
 def compiler_key() -> str:
-    """Changes whenever the same PTX could give other code: with the processor, LLVM or this compiler's source."""
-    folders = Path(__file__).parent, Path(yarpgpu.program.ptx.__file__).parent
+    """Changes whenever the same PTX could give other code: with the processor, LLVM or our own source."""
+    folders = Path(__file__).parent, Path(cache.__file__).parent / "program" / "ptx"
     sources = (path.read_bytes() for folder in folders for path in sorted(folder.rglob("*.py")))
     return cache.key(*host(), llvmlite.__version__, *sources)
 
 
 def _machine(target: tuple[str, str, str]) -> Any:
     triple, processor, features = target
+    # Large, since the JIT may put code and its constants more than 2 GiB apart.
     return llvm.Target.from_triple(triple).create_target_machine(
-        cpu=processor, features=features, opt=2, reloc="pic", codemodel="small"
+        cpu=processor, features=features, opt=2, reloc="static", codemodel="large"
     )
 
 

@@ -30,10 +30,11 @@ class Loaded:
         self._library = jit.Library(binary.code)
         self.entry = self._library.address("kernel")
         self.variables = (ctypes.c_uint64 * len(variables))(*(buffer.start for buffer in variables))
-        self.parameters = (ctypes.c_char * parameter_bytes)()
+        parameters = (ctypes.c_char * parameter_bytes)()
+        self.parameters = memoryview(parameters).cast("B")
         self.windows = (layout.Region * (max((w.number for w in binary.windows), default=0) + 2))()
         self.windows[0] = layout.Region(
-            addresses.window_start(0), parameter_bytes, 0, ctypes.addressof(self.parameters)
+            addresses.window_start(0), parameter_bytes, 0, ctypes.addressof(parameters)
         )
         self.dynamic_shared = layout.Region()
         for window in binary.windows:

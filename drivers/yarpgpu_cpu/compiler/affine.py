@@ -1,8 +1,8 @@
 """The rules by which a value that is `first + lane * stride` stays so through an operation.
 
 Sums and products by a constant keep that form exactly, modulo 2^bits. Extensions, clamps, comparisons and
-divisions keep it only where the lanes do not straddle some boundary. For those a rule gives a *guard*: a scalar
-test, on the first and last lane, that holds nearly always. Stride 0 means the same in every lane.
+divisions keep it only where the lanes do not straddle some boundary. For those a rule gives a *guard*: a
+scalar test, on the first and last lane, that holds nearly always. Stride 0 means the same in every lane.
 """
 
 from __future__ import annotations
@@ -123,19 +123,23 @@ def _mask_bits(op: Op, strides: Sequence[int], lanes: int) -> Rule | None:
 
 
 def _compare(op: Op, strides: Sequence[int], lanes: int) -> Rule | None:
-    if op.detail not in ("eq", "ne"):
-        return Rule(0, _same_at_both_ends(op.detail[0]))
-    step = strides[0] - strides[1]
+    """The answer changes between two lanes only if one operand catches up with the other by the last."""
+    step, ordered = strides[0] - strides[1], op.detail not in ("eq", "ne")
     if step == 0:
-        return Rule(0)
-    if abs(step) != 1:
+        return Rule(0, _monotonic(op.detail[0]) if ordered else None)
+    if not ordered and abs(step) != 1:
         return None
 
-    def no_lane_is_equal(b: Builder, ramps: Sequence[Ramp], _: object) -> Value:
-        rising, other = ramps if step == 1 else reversed(ramps)
-        return b.compare("uge", b.op("sub", other.first, rising.first), lanes)
+    def guard(b: Builder, ramps: Sequence[Ramp], apply: Callable[[list[Value]], Value]) -> Value:
+        behind, ahead = ramps if step > 0 else reversed(ramps)
+        lead = b.op("sub", ahead.first, behind.first)
+        if not ordered:
+            return b.compare("uge", lead, lanes)
+        changes_on_equal = (op.detail[1:] in ("lt", "ge")) == (step > 0)
+        stays = b.compare("uge", b.op("sub", lead, changes_on_equal), abs(step) * (lanes - 1))
+        return b.all_of(_monotonic(op.detail[0])(b, ramps, apply), stays)
 
-    return Rule(0, no_lane_is_equal)
+    return Rule(0, guard)
 
 
 def _likelier(strides: Sequence[int]) -> int:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from yarpgpu_cpu.compiler.assembler import Assembler
 
 WARP = 32
+_MAX_SIZE_AT_32_LANES = 700
 _INDICES = {f"%{name}.{axis}" for name in ("tid", "ntid", "ctaid", "nctaid") for axis in "xyz"}
 _FIXED = {"%smid": 0, "%nsmid": 1, "%nwarpid": 32, "%gridid": 1}
 _CLOCKS = {
@@ -67,11 +68,13 @@ class Geometry:
         width, threads = block[0], math.prod(block)
         if _sees_warps(kernel):
             return cls(block, WARP, width % WARP == 0 or width == threads)
-        if width <= 4 < threads:
-            return cls(block, 16, by_rows=False)
-        return cls(
-            block, 4 if width <= 4 else 8 if width <= 8 or width == 24 else 16, width > 4 or width == threads
-        )
+        if width <= 4:
+            return cls(block, 4, by_rows=True) if width == threads else cls(block, 16, by_rows=False)
+        # Wider slices spread the scalar work over more lanes, but make more code.
+        size = sum(1 if op.is_pure else 8 for op in kernel.ops())
+        widths = (32, 16, 8) if size <= _MAX_SIZE_AT_32_LANES else (16, 8)
+        lanes = next((n for n in widths if -width % n <= width // 8), 16 if width > 8 else 8)
+        return cls(block, lanes, by_rows=True)
 
     @property
     def run(self) -> int:

@@ -31,7 +31,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from yarpgpu.program.ptx.syntax import Instruction
 
-_IMPURE = frozenset("load store stores atomic fence clock warp arrive meet tally tallied host".split())  # noqa: SIM905
+_MEMORY = {"load", "store", "stores", "atomic"}
+_IMPURE = _MEMORY | {"fence", "clock", "warp", "arrive", "meet", "tally", "tallied", "host"}
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -89,7 +90,7 @@ class Access(NamedTuple):
 
     space: str
     size: int
-    count: int = 1
+    count: int = 1  # type: ignore[assignment]  # hides tuple.count
     volatile: bool = False
     read_only: bool = False
     """Nothing changes this memory during the launch."""

@@ -12,11 +12,13 @@ def _itself(operand: Operand) -> Iterable[Var]:
 
 
 def live_in(
-    blocks: list[Block], needs: Callable[[Operand], Iterable[Var]] = _itself
+    blocks: list[Block],
+    needs: Callable[[Operand], Iterable[Var]] = _itself,
+    also: Callable[[Block], Iterable[Operand]] = lambda _: (),
 ) -> dict[Block, dict[Var, None]]:
     """For each block, what it or a later one reads before writing, its own phis aside, as an ordered set.
 
-    `needs` says what using an operand reads.
+    `needs` says what using an operand reads, and `also` what a block uses that is no operand.
     """
     live: dict[Block, dict[Var, None]] = {block: {} for block in blocks}
     written: dict[Block, set[Var]] = {}
@@ -27,6 +29,7 @@ def live_in(
             work += ((block, var) for arg in op.args for var in needs(arg) if var not in defined)
             defined.update(op.results)
         at_exit = [phi.incoming[block] for successor in block.successors for phi in successor.phis]
+        at_exit += also(block)
         if block.condition is not None:
             at_exit.append(block.condition)
         work += ((block, var) for arg in at_exit for var in needs(arg) if var not in defined)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from functools import cached_property
 
 from yarpgpu.program.ptx.syntax import Instruction, Module
 from yarpgpu_cpu.binary import Variant
 from yarpgpu_cpu.compiler import affine
 from yarpgpu_cpu.compiler.geometry import Geometry
+from yarpgpu_cpu.compiler.group_loads import group_loads
 from yarpgpu_cpu.compiler.independence import find_polls, make_independent, warp_meets_across_arms
 from yarpgpu_cpu.compiler.ir import Block, Const, Operand, Var
 from yarpgpu_cpu.compiler.liveness import live_in
@@ -17,8 +19,11 @@ from yarpgpu_cpu.compiler.shapes import UNIFORM, VARYING, Shapes, across_lanes, 
 from yarpgpu_cpu.compiler.simplify import simplify
 from yarpgpu_cpu.compiler.ssa import to_ssa
 from yarpgpu_cpu.compiler.structure import structure
+from yarpgpu_cpu.compiler.sums import Sums
+from yarpgpu_cpu.compiler.thread_edges import thread_edges
 from yarpgpu_cpu.compiler.translate import translate
 
+_MAX_OPS_TO_COPY = 4000
 _MAX_LAZY_OPS = 16
 _MAX_RECOMPUTED_OPS = 24
 
@@ -35,10 +40,20 @@ class Plan:
         self.roots = find_roots(self.kernel, variant.pointers) if variant.fast else {}
         merge_stores(self.kernel, self.shapes, self.roots, distinct=variant.distinct)
 
+        sums = Sums(self.shapes, self.geometry.lanes)
+        blocks = self.kernel.blocks if sum(1 for _ in self.kernel.ops()) <= _MAX_OPS_TO_COPY else []
+        self.load_groups = defaultdict(
+            list, {b: group_loads(b, self.shapes, self.roots, sums) for b in blocks}
+        )
+
         self._lazy_leaves: dict[Operand, list[Var]] = {}
         self._invariant_cost: dict[Operand, int] = {}
         self._classify_values()
-        self.live: dict[Block, dict[Var, None]] = live_in(self.kernel.blocks, self._needs)
+        self.live: dict[Block, dict[Var, None]] = live_in(
+            self.kernel.blocks,
+            self._needs,
+            lambda b: (v for group in self.load_groups[b] for v in group.assumes),
+        )
 
     def _run_passes(self, polls: set[Instruction | None] | None) -> None:
         self.kernel = kernel = translate(self.module, self.module.functions[self.variant.kernel])
@@ -48,6 +63,8 @@ class Plan:
         to_ssa(kernel)
         self.geometry = Geometry.choose(kernel, self.variant.block)
         simplify(kernel, self.geometry, canonical=self.variant.fast)
+        if self.variant.fast:
+            thread_edges(kernel)
         self.shapes = across_lanes(kernel, self.geometry.lanes, fast=self.variant.fast)
 
     def _classify_values(self) -> None:

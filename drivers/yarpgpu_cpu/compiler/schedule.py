@@ -1,6 +1,6 @@
 """Decides in which order blocks run when the lanes of a vector take different paths.
 
-Each block has a mask of the lanes that wait for it, and the earliest block that is waited for runs next. Since
+Each block has a mask of the lanes that wait for it, and the earliest such block runs next. Since
 `structure` made every edge but a loop's lead forward, lanes join again as early as they can, whatever the
 control flow. This module works out, for each block, which *other* blocks may be waited for meanwhile. That
 tells the emitter which masks to test, and the analyses where lanes from different paths can meet. A branch

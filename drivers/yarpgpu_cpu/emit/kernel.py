@@ -71,7 +71,6 @@ class _KernelWriter:
             m.worker["block"] = block
             for axis, cell in zip("xyz", index, strict=True):
                 m.fixed["special", "ctaid." + axis, 32] = cell.get()
-            m.burn(cost(self.plan.kernel.blocks) * self.plan.geometry.slices)
             self.in_step() if self.plan.in_step else self.out_of_step()
             carry = TRUE
             for cell, extent in zip(index, [*grid, constant(I64, 0)], strict=True):
@@ -85,7 +84,7 @@ class _KernelWriter:
 
     def in_step(self) -> None:
         """The usual case: one mask for each slice, or none, and one barrier that all go to."""
-        b, m = self.b, self.m
+        b = self.b
         labels = [b.new_label("block_done"), *(b.new_label("region") for _ in self.regions[1:])]
         for number, region in enumerate(self.regions):
             if number:
@@ -161,8 +160,9 @@ class _KernelWriter:
             values, region, self.tally, self.tallied, lambda block: self.leave(values, region, block)
         )
 
+        m.burn(cost(region.waiting) * plan.geometry.slices)
         with count(b, constant(I32, 0), plan.geometry.slices) as slice_:
-            # The `and` changes nothing, but shows LLVM the range, so that it can drop checks of shared memory.
+            # The `and` changes nothing, but shows LLVM the range, so it can drop checks of shared memory.
             m.slice = b.op("and", slice_, (1 << (plan.geometry.slices - 1).bit_length()) - 1)
             if number == 0 or self.all_arrive:
                 mask = self.threads_of_slice()

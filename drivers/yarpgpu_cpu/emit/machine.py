@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from yarpgpu_cpu import addresses
-from yarpgpu_cpu.binary import Placed, Site
+from yarpgpu_cpu.binary import POINTER_ALIGNMENT, Placed, Site
 from yarpgpu_cpu.compiler.ir import Op, Window
 from yarpgpu_cpu.compiler.plan import Plan
 from yarpgpu_cpu.compiler.roots import Pointer, Root
 from yarpgpu_cpu.idioms import Cell, Record, item, leave_if
-from yarpgpu_cpu.llvm import I1, I32, I64, PTR, Builder, Value, constant, integer, vector
+from yarpgpu_cpu.llvm import I32, I64, PTR, Builder, Value, constant, integer, vector
 from yarpgpu_cpu.runtime import layout
 from yarpgpu_cpu.runtime.native import RARE_CALL
 
@@ -77,6 +77,11 @@ class Machine:
                 self.variables.append(op.detail)
             elif op.kind == "window":
                 self.fixed[key] = constant(I64, addresses.window_start(op.detail.index))
+        for (kind, detail, bits), value in self.fixed.items():
+            is_pointer = kind == "param" and bits == 64 and detail in self.plan.variant.pointers
+            if kind == "variable" or (is_pointer and self.plan.variant.aligned):
+                # This changes nothing, but lets LLVM drop tests of alignment.
+                self.fixed[kind, detail, bits] = b.op("and", value, -POINTER_ALIGNMENT)
         for axis in "xyz":
             self.fixed["special", "nctaid." + axis, 32] = b.resize(job["grid_" + axis], 32)
         self.fixed["special", "dynamic_smem_size", 32] = b.resize(job["dynamic_shared"], 32)
@@ -85,7 +90,10 @@ class Machine:
 
     def _bounds_of(self, root: Root) -> Bounds:
         if isinstance(root, Pointer):
-            return self.look_up(self.fixed[root.kind, root.detail, 64], shared=False)
+            address = self.fixed[root.kind, root.detail, 64]
+            bounds = self.look_up(address, shared=False)
+            # With that, an offset is just the index, and LLVM drops the address.
+            return bounds._replace(start=address) if self.plan.variant.distinct else bounds
         start = constant(I64, addresses.window_start(root.index))
         size = self.job["dynamic_shared"] if root.size is None else constant(I64, root.size)
         if root.space == "param":
@@ -117,8 +125,11 @@ class Machine:
         """The current slice's part of `spill_array`."""
         return item(self.b, self.spill_array(key, size), self.slice, size)
 
-    def expand(self, mask: Value) -> Value:
-        return self.b.reinterpret(mask, I1.times(self.lanes))
+    def expand(self, mask: Value, lanes: Sequence[int] = ()) -> Value:
+        """A mask as flags, for the lanes given or all. LLVM would take a bitcast apart bit by bit."""
+        bits = vector(I32, [1 << lane for lane in lanes or range(self.lanes)])
+        everywhere = self.b.splat(self.b.resize(mask, 32), bits.type.lanes)
+        return self.b.compare("eq", self.b.op("and", everywhere, bits), bits)
 
     def compress(self, flags: Value) -> Value:
         return self.b.reinterpret(flags, self.mask_type)

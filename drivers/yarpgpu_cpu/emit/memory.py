@@ -1,4 +1,4 @@
-"""Loads and stores. Each tries the one fast form that its address suits, after one bounds check for all lanes:
+"""Loads and stores. Each tries the one fast form that its address suits, after one check for all lanes:
 
     the same address in all lanes       one scalar access
     a small stride                      one wide access, and shuffles
@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from yarpgpu_cpu.compiler.group_loads import LoadGroup
 from yarpgpu_cpu.compiler.ir import Access, Op, Operand, Window, stored
 from yarpgpu_cpu.compiler.merge_stores import MAX_STRIDE
 from yarpgpu_cpu.compiler.shapes import UNIFORM
@@ -67,14 +68,14 @@ class Memory:
     def run_of(
         self, address: Operand, access: Access, low: int, span: int, *, write: bool
     ) -> tuple[Value, Value, Value]:
-        """For the `span` bytes that start `low` bytes past an affine address: whether they fit, host and offset."""
+        """Whether `span` bytes from `low` past an affine address fit, the host base, and their offset."""
         first = self.values.first(address)
         bounds = self._bounds(address, access, lambda: first)
         fits, offset = self._fits(self.b.op("add", first, low), bounds, access, span, write=write)
         return self.b.all_of(self.values.guard(address), fits), bounds.host, offset
 
     def scattered(self, address: Operand, access: Access, *, write: bool) -> tuple[Value, Value, Value]:
-        """Whether the active lanes' addresses fit, the host base, and offsets that are 0 in the other lanes."""
+        """Whether the active lanes' addresses fit, the host base, and offsets that are safe in all."""
         b, m, addresses = self.b, self.m, self.values.vector(address)
         bounds = self._bounds(address, access, lambda: b.extract(addresses, lowest_lane(b, m.mask)))
         fits, offsets = self._fits(addresses, bounds, access, access.total, write=write)
@@ -113,7 +114,7 @@ class Memory:
             self.values.define(var, value)
 
     def _fast_load(self, address: Operand, access: Access, uniform: bool) -> Attempt | None:
-        b, lanes, stride = self.b, self.m.lanes, self.m.plan.shapes[address].stride
+        b, stride = self.b, self.m.plan.shapes[address].stride
         element, elements = integer(8 * access.size), range(access.count)
         if not self.has_fast_path(address, access):
             return None
@@ -128,28 +129,52 @@ class Memory:
                 for n in elements
             ]
 
-        # Switched-off lanes and the gaps between lanes are read too, which is harmless within bounds.
-        low, step = min(0, stride * (lanes - 1)), stride // access.size
-        is_wide = 0 < abs(stride) <= MAX_STRIDE and abs(step) <= _MAX_SHUFFLED_ELEMENTS
-        span = abs(stride) * lanes if is_wide else abs(stride) * (lanes - 1) + access.total
-        fits, host, offset = self.run_of(address, access, low, span, write=False)
+        fits, host, offset = self.run_of(address, access, *self._extent(access, stride), write=False)
+        return fits, lambda: self._load_run(b.offset(host, offset), access, stride, uniform)
 
-        def fast() -> list[Value]:
-            pointer = b.offset(host, offset)
-            if stride == 0:
-                scalars = [
-                    b.load(element, b.offset(pointer, n * access.size), volatile=access.volatile)
-                    for n in elements
-                ]
-                return scalars if uniform else [b.splat(scalar, lanes) for scalar in scalars]
-            indices = [[lane * step + n - low // access.size for lane in range(lanes)] for n in elements]
-            if is_wide:
-                whole = b.load(element.times(abs(step) * lanes), pointer, volatile=access.volatile)
-                return [b.shuffle(whole, None, row) for row in indices]
-            rows = (vector(I64, [index * access.size for index in row]) for row in indices)
-            return [self._gather(element, b.offset(pointer, row), access) for row in rows]
+    def _extent(self, access: Access, stride: int) -> tuple[int, int]:
+        """What an affine load reads: how far past lane 0's address it starts, and how many bytes.
 
-        return fits, fast
+        Switched-off lanes and the gaps between lanes are read too, which is harmless within bounds.
+        """
+        reach = stride * (self.m.lanes - 1)
+        return min(0, reach), abs(reach) + (abs(stride) if _is_wide(access, stride) else access.total)
+
+    def _load_run(self, pointer: Value, access: Access, stride: int, uniform: bool) -> list[Value]:
+        b, lanes, element = self.b, self.m.lanes, integer(8 * access.size)
+        if stride == 0:
+            pointers = (b.offset(pointer, at) for at in range(0, access.total, access.size))
+            scalars = [b.load(element, at, volatile=access.volatile) for at in pointers]
+            return scalars if uniform else [b.splat(scalar, lanes) for scalar in scalars]
+        low, span = self._extent(access, stride)
+        rows = [
+            [lane * stride + at - low for lane in range(lanes)] for at in range(0, access.total, access.size)
+        ]
+        if not _is_wide(access, stride):
+            return [self._gather(element, b.offset(pointer, vector(I64, row)), access) for row in rows]
+        whole = b.load(element.times(span // access.size), pointer, volatile=access.volatile)
+        return [b.shuffle(whole, None, [at // access.size for at in row]) for row in rows]
+
+    def precheck(self, group: LoadGroup) -> tuple[Value, dict[Op, Value]]:
+        """Whether all loads of a group may take their fast path, and the pointer for each."""
+        b, values, lowest = self.b, self.values, next(iter(group.distances))
+        stride = self.m.plan.shapes[lowest.args[0]].stride or 0
+        low, _ = self._extent(lowest.detail, stride)
+        span = max(distance + self._extent(op.detail, stride)[1] for op, distance in group.distances.items())
+        fits, host, offset = self.run_of(lowest.args[0], lowest.detail, low, span, write=False)
+        spans = (b.compare("eq", b.op("sub", values.first(z), values.first(a)), n) for a, z, n in group.spans)
+        holds = b.all_of(fits, *map(values.guard, group.assumes), *spans)
+        return holds, {
+            op: b.offset(b.offset(host, offset), distance) for op, distance in group.distances.items()
+        }
+
+    def load_prechecked(self, op: Op, pointer: Value) -> None:
+        shapes = self.m.plan.shapes
+        loaded = self._load_run(
+            pointer, op.detail, shapes[op.args[0]].stride or 0, shapes[op.results[0]] == UNIFORM
+        )
+        for var, value in zip(op.results, loaded, strict=True):
+            self.values.define(var, value)
 
     def _gather(self, element: Type, pointers: Value, access: Access) -> Value:
         type_ = element.times(self.m.lanes)
@@ -243,9 +268,10 @@ class Memory:
                 return []
 
             def some_lanes() -> list[Value]:
-                flags = b.shuffle(m.expand(m.mask), None, [lane for lane in order for _ in operands])
+                flags = m.expand(m.mask, [lane for lane in order for _ in operands])
                 if private:
-                    b.store(b.select(flags, whole, b.load(whole.type, pointer)), pointer)
+                    # Volatile, or LLVM makes a masked store of it, which some processors do slowly.
+                    b.store(b.select(flags, whole, b.load(whole.type, pointer, volatile=True)), pointer)
                 else:
                     b.call(
                         None,
@@ -319,6 +345,10 @@ class Memory:
             return results
 
         return fits, fast
+
+
+def _is_wide(access: Access, stride: int) -> bool:
+    return 0 < abs(stride) <= min(MAX_STRIDE, _MAX_SHUFFLED_ELEMENTS * access.size)
 
 
 def _zip(b: Builder, vectors: list[Value], order: range) -> Value:

@@ -1,17 +1,18 @@
-"""Writes the way of one slice through a region, in the order and with the tests that `schedule` worked out."""
+"""Writes one slice's way through a region, in the order and with the tests that `schedule` worked out."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from yarpgpu_cpu.compiler.ir import Block, Op, Var
+from yarpgpu_cpu.compiler.graphs import reachable
+from yarpgpu_cpu.compiler.ir import Block, Op, Operand, Var
 from yarpgpu_cpu.compiler.schedule import Region, earliest
-from yarpgpu_cpu.compiler.shapes import VARYING
+from yarpgpu_cpu.compiler.shapes import UNIFORM, VARYING
 from yarpgpu_cpu.emit import warp
 from yarpgpu_cpu.emit.atomics import atomic
 from yarpgpu_cpu.emit.memory import Memory
 from yarpgpu_cpu.emit.values import Values
-from yarpgpu_cpu.idioms import Cell
+from yarpgpu_cpu.idioms import Cell, leave_if
 from yarpgpu_cpu.llvm import I32, I64, Value, undefined
 from yarpgpu_cpu.runtime.native import now
 
@@ -73,7 +74,7 @@ class RegionWriter:
                     values.cell(var, part).set(0 if var.op is None and block in merges else undefined(type_))
 
     def _block(self, block: Block) -> None:
-        b, m, loop, others = self.b, self.m, block.loop, self.region.waiting[block]
+        b, m, values, loop = self.b, self.m, self.values, block.loop
         self.values.forget()
         m.mask = self._pending[block].get()
         self._pending[block].set(0)
@@ -81,35 +82,80 @@ class RegionWriter:
             self._reset(
                 (inner for inner in loop.blocks if inner.loop is loop and inner in self._pending), but=block
             )
-        for op in block.ops:
-            self.values.compute(op) if op.is_pure else self._impure(op)
-        if loop and loop.blocks[-1] is block:
+        groups = m.plan.load_groups[block]
+        if not groups:
+            self._run(block, block.ops, {})
+            return
+
+        def operands(value: Operand) -> list[Operand]:
+            return value.op.args if isinstance(value, Var) and value.op and value.block is block else []
+
+        checked = reachable((value for group in groups for value in group.assumes), operands)
+        early = [op for op in block.ops if any(result in checked for result in op.results)]
+        for op in early:
+            values.compute(op)
+        pointers: dict[Op, Value] = {}
+        one_by_one = b.new_label("unchecked")
+        for group in groups:
+            with values.aside():
+                holds, found = self._memory.precheck(group)
+            pointers |= found
+            leave_if(b, b.invert(holds), one_by_one)
+        rest = [op for op in block.ops if not any(result in checked for result in op.results)]
+        with values.aside():
+            self._run(block, rest, pointers)
+        b.begin(one_by_one)
+        self._run(block, rest, {})
+
+    def _run(self, block: Block, ops: list[Op], prechecked: dict[Op, Value]) -> None:
+        """Write operations and then the block's exit."""
+        b, m, values, loop = self.b, self.m, self.values, block.loop
+        for op in ops:
+            if op in prechecked:
+                self._memory.load_prechecked(op, prechecked[op])
+            else:
+                values.compute(op) if op.is_pure else self._impure(op)
+        if loop and loop.blocks[-1] is block and self._repeats(block):
             m.burn(cost(inner for inner in loop.blocks if inner.loop is loop))
 
         if block.exit == "return" or block.suspends:
             self._leave(block)
-            b.jump(self._next(others))
+            b.jump(self._next(self.region.waiting[block]))
         elif block.condition is None:
             self._go(block, block.successors[0])
-        elif block in m.plan.shapes.schedule.divergent:
-            holds = self.values.bits(block.condition)
+        elif m.plan.shapes[block.condition] == UNIFORM:
+            self._branch(block, block.condition)
+        else:
+            if m.plan.shapes[block.condition].stride == 0:
+                parting = b.new_label("parting")
+                leave_if(b, b.invert(values.guard(block.condition)), parting)
+                with values.aside():
+                    self._branch(block, block.condition)
+                b.begin(parting)
+            holds = m.compress(values.vector(block.condition))
             for successor, lanes in zip(block.successors, (holds, b.invert(holds)), strict=True):
                 self._send_some(block, successor, b.op("and", m.mask, lanes))
-            b.jump(self._next(others.union(block.successors)))
-        else:
-            labels = b.new_label("yes"), b.new_label("no")
-            b.branch(self.values.first(block.condition), *labels)
-            for label, successor in zip(labels, block.successors, strict=True):
-                b.begin(label)
-                with self.values.aside():
-                    self._go(block, successor)
+            b.jump(self._next(self.region.waiting[block].union(block.successors)))
+
+    def _repeats(self, latch: Block) -> bool:
+        """Whether lanes can go round a loop without stopping at a barrier."""
+        return latch in reachable(latch.successors, lambda block: () if block.suspends else block.successors)
+
+    def _branch(self, block: Block, condition: Operand) -> None:
+        """All active lanes go the same way."""
+        labels = self.b.new_label("yes"), self.b.new_label("no")
+        self.b.branch(self.values.first(condition), *labels)
+        for label, successor in zip(labels, block.successors, strict=True):
+            self.b.begin(label)
+            with self.values.aside():
+                self._go(block, successor)
 
     def _go(self, block: Block, successor: Block) -> None:
         self._send(block, successor, self.m.mask)
         self.b.jump(self._next(self.region.waiting[block] | {successor}, successor))
 
     def _send_some(self, block: Block, successor: Block, lanes: Value) -> None:
-        """`lanes` may be empty. A blend with no lanes is harmless, but a waste in a loop, and spoils a guard."""
+        """`lanes` may be empty. An empty blend is harmless, but a waste in a loop, and spoils a guard."""
         leaves_loop = block.loop is not None and successor not in block.loop
         shapes = (self.m.plan.shapes[phi.result] for phi in successor.phis)
         if any(leaves_loop or shape != VARYING for shape in shapes):
@@ -119,7 +165,7 @@ class RegionWriter:
             self._send(block, successor, lanes)
 
     def _send(self, block: Block, successor: Block, lanes: Value) -> None:
-        """Make `lanes` wait for `successor`, and give its phis their values. All are read before any is written."""
+        """Make `lanes` wait for `successor`, and set its phis. All are read before any is written."""
         b, values, pending = self.b, self.values, self._pending[successor]
         already = pending.get() if successor in self.region.waiting[block] else None
         writes: list[tuple[Var, str, Value]] = []
@@ -180,7 +226,9 @@ class RegionWriter:
             case "clock":
                 values.define(op.results[0], now(b))
             case "tally":
-                votes = b.intrinsic("ctpop", b.resize(b.op("and", values.bits(op.args[0]), m.mask), I32.bits))
+                votes = b.intrinsic(
+                    "ctpop", b.resize(b.op("and", m.compress(values.vector(op.args[0])), m.mask), I32.bits)
+                )
                 self._tally.set(b.op("add", self._tally.get(), votes))
             case "tallied":
                 values.define(op.results[0], self._tallied.get())

@@ -149,20 +149,6 @@ class Values:
         self._at_hand[value, "vector"] = result
         return result
 
-    def bits(self, predicate: Operand) -> Value:
-        """A predicate as a mask."""
-        shape = self.shapes[predicate]
-
-        def alike() -> list[Value]:
-            return [self.b.resize(self.first(predicate), self.m.lanes, signed=True)]
-
-        def each() -> list[Value]:
-            return [self.m.compress(self.vector(predicate))]
-
-        if shape.stride != 0:
-            return each()[0]
-        return (self.either(self.guard(predicate), alike, each) if shape.guarded else alike())[0]
-
     def blend(self, mask: Value, new: Value, old: Value) -> Value:
         """Vectors, in their stored type or not."""
         b = self.b

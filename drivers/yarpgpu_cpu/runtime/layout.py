@@ -1,4 +1,4 @@
-"""The structures that Python and the generated code share. Every field is 64 bits wide, or an array of such."""
+"""The structures that Python and the generated code share. All fields are 64-bit words."""
 
 from __future__ import annotations
 

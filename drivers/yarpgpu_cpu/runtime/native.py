@@ -1,4 +1,4 @@
-"""The runtime's native half, as LLVM IR: the thread pool, the lane-by-lane memory path, and calls into Python.
+"""The runtime's native half, as IR: the thread pool, the lane-by-lane memory path, and calls into Python.
 
 Locks are Python's own, which are portable and need no GIL. The C library is needed only for `clock_gettime`
 and `sched_yield`. Functions that may have to end the kernel return nonzero when they do.
@@ -9,10 +9,22 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from yarpgpu_cpu import addresses
-from yarpgpu_cpu.idioms import Cell, Record, compare_and_swap, count, each_lane, item, module_text, repeat
-from yarpgpu_cpu.llvm import I32, I64, PTR, Builder, Type, Value, constant, integer
+from yarpgpu_cpu.idioms import (
+    Cell,
+    Record,
+    compare_and_swap,
+    count,
+    each_lane,
+    item,
+    leave_if,
+    lowest_lane,
+    module_text,
+    repeat,
+)
+from yarpgpu_cpu.llvm import I32, I64, PTR, Builder, Value, constant, integer
 from yarpgpu_cpu.runtime import layout
 from yarpgpu_cpu.runtime.layout import Job, Region, Worker
 
@@ -93,65 +105,81 @@ def _tick(f: _Function) -> None:
     f.return_if(b.compare("ne", status, 0), 1)
 
 
+class _Place(NamedTuple):
+    """A region, as one kind of access sees it."""
+
+    start: Value
+    limit: Value
+    host: Value
+    is_local: Value
+
+
 def _access(f: _Function, action: str, size: int) -> None:
-    """(site, slice, mask, elements): check each lane's address, and move its elements or note its pointer."""
+    """(site, slice, mask, elements): check each lane's address, and move its data or note its pointer."""
     b, worker, job = f.b, f.worker, f.job
-    site, slice_, mask, elements = f.arguments
-    total, lanes = b.op("mul", b.resize(elements, 64), size), job["lanes"]
-    slots, windows, last_window, scratch = (
-        job.follow("slots"),
-        job.follow("windows"),
-        job["last_window"],
-        worker["scratch"],
-    )
-    local_base = b.op("mul", b.resize(slice_, 64), job["local_slice_bytes"])
+    site, slice_, mask, _ = f.arguments
+    elements, lanes = b.resize(f.arguments[3], 64), job["lanes"]
+    slack = b.op("sub", b.op("mul", elements, size), 1)
+
+    def entry(lane: Value) -> Value:
+        return item(b, worker.at("addresses"), lane, 8)
+
+    def look_up(address: Value) -> _Place:
+        slot = b.op("and", b.op("lshr", address, addresses.SLOT_SHIFT), addresses.SLOT_COUNT - 1)
+        window = b.intrinsic("umin", b.op("lshr", address, addresses.WINDOW_SHIFT), job["last_window"])
+        is_window = b.compare("eq", slot, 0)
+        table = b.select(is_window, job.follow("windows"), job.follow("slots"))
+        region = Record.element(b, Region, table, b.select(is_window, window, slot))
+        limit = b.intrinsic("usub.sat", region["readable" if action == "load" else "writable"], slack)
+        base = b.select(b.compare("eq", region["kind"], layout.DEVICE), 0, worker["scratch"])
+        is_local = b.compare("eq", region["kind"], layout.LOCAL)
+        return _Place(region["start"], limit, b.op("add", base, region["host"]), is_local)
+
+    def check(address: Value, place: _Place) -> tuple[Value, Value]:
+        offset, aligned = b.op("sub", address, place.start), b.compare("eq", b.op("and", address, slack), 0)
+        return offset, b.op("and", b.compare("ult", offset, place.limit), aligned)
+
+    def move(place: _Place, offset: Value, buffered: Value, nbytes: int) -> None:
+        ends = b.cast("inttoptr", b.op("add", place.host, offset), PTR), buffered
+        source, destination = ends if action == "load" else reversed(ends)
+        b.store(b.load(integer(8 * nbytes), source), destination)
+
+    if action != "resolve":
+        # The borders of images come here often, with all lanes in one buffer. Repeating a lane does no harm.
+        place, anywhere = look_up(b.load(I64, entry(lowest_lane(b, mask)))), b.new_label("anywhere")
+        leave_if(b, b.op("or", place.is_local, b.compare("ne", elements, 1)), anywhere)
+        with each_lane(b, mask) as lane:
+            offset, valid = check(b.load(I64, entry(lane)), place)
+            leave_if(b, b.invert(valid), anywhere)
+            move(place, offset, item(b, worker.at("data"), lane, size), size)
+        b.statement("ret i32 0")
+        b.begin(anywhere)
 
     with each_lane(b, mask) as lane:
-        entry = item(b, worker.at("addresses"), lane, 8)
-        address = b.load(I64, entry)
-        slot = b.op("and", b.op("lshr", address, addresses.SLOT_SHIFT), addresses.SLOT_COUNT - 1)
-        window = b.intrinsic("umin", b.op("lshr", address, addresses.WINDOW_SHIFT), last_window)
-        is_window = b.compare("eq", slot, 0)
-        region = Record.element(
-            b, Region, b.select(is_window, windows, slots), b.select(is_window, window, slot)
-        )
-        offset, kind = b.op("sub", address, region["start"]), region["kind"]
-        is_local = b.compare("eq", kind, layout.LOCAL)
-        limit = b.intrinsic(
-            "usub.sat", region["readable" if action == "load" else "writable"], b.op("sub", total, 1)
-        )
-        valid = b.all_of(
-            b.compare("ult", offset, limit), b.compare("eq", b.op("and", address, b.op("sub", total, 1)), 0)
-        )
-        if action == "resolve":
-            valid = b.op("and", valid, b.invert(is_local))
-        with b.when(b.invert(valid), expect=False):
+        address = b.load(I64, entry(lane))
+        place = look_up(address)
+        offset, valid = check(address, place)
+        invalid = b.op("or", b.invert(valid), place.is_local if action == "resolve" else 0)
+        with b.when(invalid, expect=False):
             worker["address"] = address
             f.call("ask", site, slice_, b.op("shl", 1, lane), convention=RARE_CALL)
-            f.return_if(b.invert(valid), 1)
-
-        host = b.op("add", region["host"], b.select(b.compare("eq", kind, layout.DEVICE), 0, scratch))
+            f.return_if(invalid, 1)
         if action == "resolve":
-            b.store(b.op("add", host, offset), entry)
-        else:
-            own_word = b.op("add", local_base, b.op("shl", b.resize(lane, 64), 2))
-            with count(b, constant(I64, 0), b.resize(elements, 64)) as element:
-                buffered = item(
-                    b, worker.at("data"), b.op("add", b.op("mul", element, lanes), b.resize(lane, 64)), size
-                )
-                at = b.op("add", offset, b.op("mul", element, size))
-
-                def move(where: Value, part: int, type_: Type) -> None:
-                    ends = b.cast("inttoptr", b.op("add", host, where), PTR), b.offset(buffered, part)
-                    source, destination = ends if action == "load" else reversed(ends)
-                    b.store(b.load(type_, source), destination)
-
-                with b.when(b.invert(is_local)):
-                    move(at, 0, integer(8 * size))
-                with b.when(is_local):
-                    for part in range(0, size, 4):
-                        where = interleave(b, b.op("add", at, part), lanes)
-                        move(b.op("add", own_word, where), part, integer(8 * min(size, 4)))
+            b.store(b.op("add", place.host, offset), entry(lane))
+            return
+        wide_lane = b.resize(lane, 64)
+        own_word = b.op(
+            "add", b.op("mul", b.resize(slice_, 64), job["local_slice_bytes"]), b.op("shl", wide_lane, 2)
+        )
+        with count(b, constant(I64, 0), elements) as element:
+            buffered = item(b, worker.at("data"), b.op("add", b.op("mul", element, lanes), wide_lane), size)
+            at = b.op("add", offset, b.op("mul", element, size))
+            with b.when(b.invert(place.is_local)):
+                move(place, at, buffered, size)
+            with b.when(place.is_local):
+                for part in range(0, size, 4):
+                    where = b.op("add", own_word, interleave(b, b.op("add", at, part), lanes))
+                    move(place, where, b.offset(buffered, part), min(size, 4))
 
 
 def interleave(b: Builder, offset: Value, lanes: Value | int) -> Value:
@@ -172,9 +200,8 @@ def _work(f: _Function) -> None:
         first = job.update("next_block", "add", chunk)
         only_while(b.op("and", b.compare("ult", first, blocks), b.invert(f.is_set("stop"))))
         end = b.intrinsic("umin", b.op("add", first, chunk), blocks)
-        b.statement(
-            f"call void {job.follow('kernel').text}({worker.pointer}, {worker.follow('spills')}, {first}, {end})"
-        )
+        arguments = worker.pointer, worker.follow("spills"), first, end
+        b.statement(f"call void {job.follow('kernel').text}({', '.join(map(str, arguments))})")
 
 
 def _wake(b: Builder, worker: Record) -> None:
@@ -247,7 +274,8 @@ def runtime_ir() -> str:
         f = _Function(parameters)
         yield f
         f.b.statement("ret i32 0")
-        head = f"{convention} i32 @yarpgpu_{name}({', '.join(map(str, (f.worker.pointer, *f.arguments)))}) noinline"
+        declared = ", ".join(map(str, (f.worker.pointer, *f.arguments)))
+        head = f"{convention} i32 @yarpgpu_{name}({declared}) noinline"
         functions["yarpgpu_" + name] = head, f.b
 
     for name, body in {"work": _work, "launch": _launch, "help": _help, "quit": _quit}.items():

@@ -1,0 +1,47 @@
+# Each target makes the virtual environment that it needs. All it takes is Python 3.10 or newer.
+
+PYTHON ?= python3
+VENV ?= .venv
+# The extra that brings NVRTC and cuda-bindings: cu13, or cu12 for a driver older than 580.
+CUDA ?= cu13
+BIN := $(VENV)/bin
+PICTURE ?= out/picture.png
+
+.PHONY: demo test lint bench progs clean
+
+demo: $(VENV)/.with-$(CUDA) $(PICTURE)
+	@mkdir -p out
+	$(BIN)/yarpgpu run progs/bw.cubin "$(PICTURE)" -o out/gray.png
+	@echo "Wrote out/gray.png from $(PICTURE)"
+
+test: $(VENV)/.with-$(CUDA) $(VENV)/.with-test
+	$(BIN)/python -m pytest -n auto $(ARGS)
+
+lint: $(VENV)/.with-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# The CPU benchmarks need PoCL, and the GPU ones CuPy and PyCUDA. See docs/benchmarks.md.
+bench: $(VENV)/.with-$(CUDA) $(VENV)/.with-bench
+	for name in command cpu_kernels cpu_overheads gpu_execute; do $(BIN)/python benchmarks/$$name.py || exit; done
+
+# The shipped cubins come from NVRTC 12.6, whose PTX the driver of JetPack 6 still takes.
+progs:
+	$(PYTHON) -m venv .venv-progs
+	.venv-progs/bin/python -m pip install -q -e '.[cu12]' 'nvidia-cuda-nvrtc-cu12==12.6.85'
+	for source in progs/*.cu; do .venv-progs/bin/yarpgpu build --no-fmad $$source || exit; done
+
+clean:
+	rm -rf .venv .venv-progs out build dist *.egg-info
+
+out/picture.png: examples/picture.py | $(VENV)/.with-$(CUDA)
+	@mkdir -p out
+	$(BIN)/python examples/picture.py $@
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.with-%: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install -q -e '.[$*]'
+	@touch $@
