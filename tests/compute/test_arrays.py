@@ -171,3 +171,12 @@ def test_a_threaded_copy_is_whole_and_its_threads_end(shape, monkeypatch):
     assert threading.active_count() == threads + 3
     copier.close()
     assert threading.active_count() == threads
+
+
+def test_a_large_upload_is_shared_with_helpers(gpu, monkeypatch):
+    monkeypatch.setattr("yarpgpu.compute.copier._usable_cores", lambda: 4)
+    gpu._session.copier = copier = Copier(threaded=True)  # The CPU has no bus to feed, and so no helpers.
+    values, whole = noise(2, 1_000_003, dtype=np.int64), gpu.zeros((4, 1_000_003), np.int64)
+    whole[1:3].write(values)
+    assert np.array_equal(whole.numpy(np.ones(whole.shape, np.int64)), np.pad(values, ((1, 1), (0, 0))))
+    copier.close()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
+from collections.abc import Callable
 from queue import Empty, SimpleQueue
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from yarpgpu.compute.hostmemory import Array
 # piece: many small ones, each uploaded as it landed, were slower than no threads at all.
 _SMALLEST_PIECE = 1900 << 10
 _MOST_THREADS = 4
-_HEAD_START = 700 << 10  # What the caller copies while the helpers wake.
+_HEAD_START = 1500 << 10  # The caller's extra share: it starts first, and should end last.
 
 
 class _Piece(NamedTuple):
@@ -57,22 +58,27 @@ class Copier:
 
     def copy(self, to: Array, source: Array) -> None:
         """Copy between arrays of one shape."""
-        threads = self.threads_for(to.nbytes)
-        if threads == 1:
+        if self.threads_for(to.nbytes) == 1:
             _copy(to, source)
             return
-        while len(self._helpers) < threads - 1:
-            self._helpers.append(_Helper())
-        helpers = self._helpers[: threads - 1]
         if to.flags.c_contiguous and source.flags.c_contiguous:
             to, source = to.reshape(-1), source.reshape(-1)
-        share = len(to) * (to.nbytes - _HEAD_START) // (to.nbytes * threads)
+        self.share(to, source, lambda rows: _copy(to[:rows], source[:rows]))
+
+    def share(self, to: Array, source: Array, own_part: Callable[[int], None]) -> int:
+        """Have helpers copy the last rows, while `own_part(rows)` sees to the first. Returns that `rows`."""
+        count = self.threads_for(to.nbytes) - 1
+        while len(self._helpers) < count:
+            self._helpers.append(_Helper())
+        helpers = self._helpers[:count]
+        each = len(to) * (to.nbytes - _HEAD_START) // (to.nbytes * (count + 1))
+        own = len(to) - count * each
         outcomes: SimpleQueue[Exception | None] = SimpleQueue()
         try:
             for index, helper in enumerate(helpers):
-                rows = slice(index * share, (index + 1) * share)
+                rows = slice(own + index * each, own + (index + 1) * each)
                 helper.inbox.put(_Piece(to[rows], source[rows], outcomes))
-            _copy(to[len(helpers) * share :], source[len(helpers) * share :])
+            own_part(own)
             for helper in helpers:
                 if not helper.inbox.empty():
                     with contextlib.suppress(Empty):
@@ -84,6 +90,7 @@ class Copier:
         except BaseException:
             self.close()  # No helper may still be writing once the caller has its memory back.
             raise
+        return own
 
     def close(self) -> None:
         """End the threads. A later copy starts new ones."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from yarpgpu.compute.hostmemory import Array, address_of, as_bytes, is_packed, lease_of, native, overlap
 from yarpgpu.compute.session import HOST_POOL_LIMIT, Session
-from yarpgpu.driver import Span
+from yarpgpu.driver import Bytes, Span
 from yarpgpu.errors import Error
 
 # Kernels written for cudaMalloc's memory cast their pointers to vectors, and this is the widest.
@@ -73,7 +73,7 @@ class Transfers:
 
     def private_copy(self, array: Array) -> Span:
         """Memory with the array's contents, where a kernel's writes go unseen."""
-        if self._in_place and self._needs_staging(array):
+        if self._in_place and not is_packed(array):
             array = self._staged_copy(array)
             if span := self._map(array, writable=True):
                 return span
@@ -112,8 +112,11 @@ class Transfers:
     def upload(self, span: Span, array: Array) -> None:
         if not array.size:
             return
-        if self._needs_staging(array):
+        if not is_packed(array):
             array = self._staged_copy(array)
+        elif self._needs_staging(array):
+            self._upload_with_helpers(span, as_bytes(array))
+            return
         self._in_flight.append(array)
         self._driver.upload(span, as_bytes(array))
 
@@ -125,6 +128,17 @@ class Transfers:
         self._in_flight.clear()
         if landing is not array:
             self._session.copier.copy(array, landing)
+
+    def _upload_with_helpers(self, span: Span, source: Bytes) -> None:
+        """The first part crosses the bus, through the driver's own staging, while helpers stage the rest."""
+        staged = self._stage(source)
+        self._in_flight += source, staged
+
+        def upload_first(nbytes: int) -> None:
+            self._driver.upload(Span(span.buffer, span.offset, nbytes), source[:nbytes])
+
+        sent = self._session.copier.share(staged, source, upload_first)
+        self._driver.upload(Span(span.buffer, span.offset + sent, span.nbytes - sent), staged[sent:])
 
     def _wait(self) -> None:
         if self._in_flight:
