@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
 import os
 import time
-from collections.abc import Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import TYPE_CHECKING, NamedTuple
 
 from yarpgpu.driver import Argument, Bytes, Capabilities, Code, Dim3, Driver, KernelInfo, Span, Target
@@ -79,7 +78,7 @@ class CpuDriver(Driver):
 
     def _refuse_during_launch(self) -> None:
         """Signal handlers and finalizers run during a launch, on the launching thread."""
-        if self._running == os.getpid():
+        if self._running and self._running == os.getpid():
             raise DeviceError(
                 "the cpu device is running a kernel. A signal handler should raise, to stop it."
             )
@@ -129,30 +128,29 @@ class CpuDriver(Driver):
     ) -> None:
         self._refuse_during_launch()
         module, info, offsets = kernel
-        spans = {at: given for at, given in zip(offsets, arguments, strict=True) if isinstance(given, Span)}
-        on_boundary = not any(span.offset % POINTER_ALIGNMENT for span in spans.values())
-        loaded = module.specialise(
-            Variant(info.symbol, block, tuple(spans), _distinct(spans), on_boundary, self._fast)
-        )
-        binary = loaded.binary
+        values: list[bytes] = []
+        pointers: list[int] = []
+        hulls: dict[Buffer, tuple[int, int]] = {}
+        misalignment = 0
         for at, given in zip(offsets, arguments, strict=True):
-            value = (
-                (given.buffer.start + given.offset).to_bytes(8, "little")
-                if isinstance(given, Span)
-                else given
-            )
-            loaded.parameters[at : at + len(value)] = value
-        loaded.dynamic_shared.readable = loaded.dynamic_shared.writable = shared
+            if isinstance(given, Span):
+                # Spans of one buffer share their bounds, so that pointers into it stay comparable.
+                buffer, begin, nbytes = given
+                low, high = hulls.get(buffer) or (begin, begin + nbytes)
+                hulls[buffer] = min(low, begin), max(high, begin + nbytes)
+                pointers.append(at)
+                misalignment |= begin % POINTER_ALIGNMENT
+                given = (buffer.start + begin).to_bytes(8, "little")
+            values.append(given)
+        distinct = len(hulls) == len(pointers) and _apart(hulls)
+        loaded = module.specialise(
+            Variant(info.symbol, block, tuple(pointers), distinct, not misalignment, self._fast)
+        )
 
-        if self._pool is None or self._pool.pid != os.getpid():
-            self._pool = Pool(self._threads)
-            self._pool.job.slots = self._space.table
-        job = self._pool.job
-        job.kernel, job.lanes, job.local_slice_bytes = loaded.entry, binary.lanes, binary.local_slice_bytes
-        job.grid_x, job.grid_y, job.grid_z = grid
-        job.parameters, job.variables = loaded.windows[0].host, ctypes.addressof(loaded.variables)
-        job.windows, job.last_window = ctypes.addressof(loaded.windows), len(loaded.windows) - 1
-        job.dynamic_shared = shared
+        pid = os.getpid()
+        if self._pool is None or self._pool.pid != pid:
+            self._pool = Pool(self._threads, self._space.table)
+        loaded.describe(self._pool.job, grid, shared, zip(offsets, values, strict=True))
         service = Launch(
             info,
             module.code.name,
@@ -166,13 +164,14 @@ class CpuDriver(Driver):
             time.monotonic(),
             [],
         )
-
-        narrowed = _hulls(spans)
+        narrowed = [buffer for buffer, (begin, end) in hulls.items() if end - begin < len(buffer.data)]
         try:
-            self._running = self._pool.pid
-            for buffer, hull in narrowed.items():
-                buffer.expose(*hull)
-            self._pool.run(math.prod(grid), binary.window_bytes + shared, binary.spill_bytes, service)
+            self._running = pid
+            for buffer in narrowed:
+                buffer.expose(*hulls[buffer])
+            self._pool.run(
+                math.prod(grid), loaded.binary.window_bytes + shared, loaded.binary.spill_bytes, service
+            )
         finally:
             self._running = None
             for buffer in narrowed:
@@ -187,16 +186,11 @@ def _bytes(span: Span) -> Bytes:
     return data
 
 
-def _hulls(spans: dict[int, Span]) -> dict[Buffer, tuple[int, int]]:
-    """The part of each buffer that the arguments cover. Pointers into one buffer stay comparable."""
-    hulls: dict[Buffer, tuple[int, int]] = {}
-    for buffer, offset, nbytes in spans.values():
-        begin, end = hulls.get(buffer, (offset, offset + nbytes))
-        hulls[buffer] = min(begin, offset), max(end, offset + nbytes)
-    return hulls
-
-
-def _distinct(spans: dict[int, Span]) -> bool:
-    extents = sorted((span.buffer.host, max(1, len(span.buffer.data))) for span in spans.values())
-    apart = all(host + size <= following for (host, size), (following, _) in pairwise(extents))
-    return apart and not any(span.buffer.name for span in spans.values())
+def _apart(buffers: Iterable[Buffer]) -> bool:
+    """No two overlap, as mapped host arrays may, and kernels know none by another way."""
+    end = 0
+    for buffer in sorted(buffers, key=attrgetter("host")):
+        if buffer.host < end or buffer.name:
+            return False
+        end = buffer.host + len(buffer.data)
+    return True

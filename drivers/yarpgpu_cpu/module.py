@@ -6,11 +6,12 @@ With a warm cache neither the parser nor the compiler is imported.
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from yarpgpu import cache
-from yarpgpu.driver import Code
+from yarpgpu.driver import Code, Dim3
 from yarpgpu.errors import ProgramError
 from yarpgpu_cpu import addresses, jit
 from yarpgpu_cpu.binary import Binary, Manifest, Variant
@@ -28,22 +29,37 @@ class Loaded:
         self.binary = binary
         jit.runtime()
         self._library = jit.Library(binary.code)
-        self.entry = self._library.address("kernel")
-        self.variables = (ctypes.c_uint64 * len(variables))(*(buffer.start for buffer in variables))
+        self._variables = (ctypes.c_uint64 * len(variables))(*(buffer.start for buffer in variables))
         parameters = (ctypes.c_char * parameter_bytes)()
-        self.parameters = memoryview(parameters).cast("B")
+        self._parameters = memoryview(parameters).cast("B")
         self.windows = (layout.Region * (max((w.number for w in binary.windows), default=0) + 2))()
         self.windows[0] = layout.Region(
             addresses.window_start(0), parameter_bytes, 0, ctypes.addressof(parameters)
         )
-        self.dynamic_shared = layout.Region()
+        self._dynamic_shared = layout.Region()
         for window in binary.windows:
             kind, size = layout.SHARED if window.space == "shared" else layout.LOCAL, window.size or 0
             self.windows[window.number] = layout.Region(
                 addresses.window_start(window.number), size, size, window.offset, kind
             )
             if window.size is None:
-                self.dynamic_shared = self.windows[window.number]
+                self._dynamic_shared = self.windows[window.number]
+        self._fixed = (
+            self._library.address("kernel"),
+            ctypes.addressof(parameters),
+            ctypes.addressof(self._variables),
+            ctypes.addressof(self.windows),
+            len(self.windows) - 1,
+            binary.lanes,
+            binary.local_slice_bytes,
+        )
+
+    def describe(self, job: layout.Job, grid: Dim3, shared: int, values: Iterable[tuple[int, bytes]]) -> None:
+        """Set up a job for one launch. `values` are the parameters' offsets and bytes."""
+        for offset, value in values:
+            self._parameters[offset : offset + len(value)] = value
+        self._dynamic_shared.readable = self._dynamic_shared.writable = shared
+        layout.JOB_HEAD.pack_into(job, 0, *self._fixed, shared, *grid)
 
 
 class Module:
@@ -84,7 +100,8 @@ class Module:
         return self._variables[name]
 
     def specialise(self, variant: Variant) -> Loaded:
-        if variant not in self._loaded:
+        loaded = self._loaded.get(variant)
+        if loaded is None:
             key = cache.key(self._key, repr(variant))
             if stored := cache.read(key):
                 binary = Binary.load(stored)
@@ -96,8 +113,10 @@ class Module:
                 binary = binary._replace(code=jit.compile_object(text))
                 cache.write(key, binary.dump())
             variables = [self.variable(name) for name in binary.variables]
-            self._loaded[variant] = Loaded(binary, variables, self.manifest.parameters[variant.kernel][-1])
-        return self._loaded[variant]
+            loaded = self._loaded[variant] = Loaded(
+                binary, variables, self.manifest.parameters[variant.kernel][-1]
+            )
+        return loaded
 
     def close(self) -> None:
         for buffer in self._variables.values():

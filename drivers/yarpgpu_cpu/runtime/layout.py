@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import struct
 from typing import Any, ClassVar
 
 MAX_LANES = 32
@@ -44,19 +45,19 @@ class Job(ctypes.Structure):
 
     _fields_: ClassVar[Any] = _words(
         "kernel",
-        "grid_x",
-        "grid_y",
-        "grid_z",
-        "blocks",
-        "chunk",
         "parameters",
         "variables",
-        "slots",
         "windows",
         "last_window",  # an empty one, which stands for all beyond it
         "lanes",
         "local_slice_bytes",
         "dynamic_shared",
+        "grid_x",
+        "grid_y",
+        "grid_z",
+        "blocks",
+        "chunk",
+        "slots",
         "workers",
         "worker_count",
         "done",  # a lock, which the last helper releases if the caller waits
@@ -71,6 +72,10 @@ class Job(ctypes.Structure):
         "next_block",
         ("_pad3", 8),
     )
+
+
+JOB_HEAD = struct.Struct("11Q")
+"""A Job's fields up to grid_z, which a launch sets at one stroke."""
 
 
 class Worker(ctypes.Structure):

@@ -47,9 +47,9 @@ def _serve(services: list[Callable[[Worker], None]], worker: Worker) -> None:
 class Pool:
     """Good for the process that made it: a forked child has none of the threads, and makes its own."""
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, slots: int) -> None:
         self.pid = os.getpid()
-        self.job = job = Job()
+        self.job = job = Job(slots=slots)
         self._workers = workers = (Worker * threads)()
         self._services: list[Callable[[Worker], None]] = []
         self._callbacks = [functools.partial(_serve, self._services, worker) for worker in workers]
