@@ -1,0 +1,102 @@
+"""The analyses find the fast forms in ordinary kernels. Losing one is only slow, so no other test tells."""
+
+import numpy as np
+import pytest
+
+import yarpgpu
+from yarpgpu.driver import Target
+from yarpgpu.program import compile_program
+from yarpgpu.program.ptx import parse
+from yarpgpu_cpu.binary import Variant
+from yarpgpu_cpu.compiler.plan import Plan
+
+pytestmark = pytest.mark.usefixtures("compile_on")
+
+HEAD = """extern "C" __global__ void k(const unsigned char* in, unsigned char* out, int w, int h) {
+    int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
+    int step = blockDim.x * gridDim.x;
+"""
+
+
+def plan_of(body, block=(32, 8, 1), distinct=True):
+    code = compile_program(HEAD + body + "}", Target(("ptx",), "any")).code
+    return Plan(parse(code.data.decode(), "k"), Variant("k", block, (0, 8), distinct, True, True))
+
+
+def strides(plan, *kinds):
+    return {plan.shapes[op.args[0]].stride for op in plan.kernel.ops() if op.kind in kinds}
+
+
+@pytest.mark.parametrize(
+    ("body", "stride"),
+    [
+        ("if (x < w && y < h) out[y * w + x] = in[y * w + x];", 1),
+        ("if (x >= w) return; out[(size_t)y * w + x] = in[(unsigned)(y * w + x)];", 1),
+        ("for (int i = x; i < w * h; i += step) out[i] = in[i];", 1),
+        ("for (size_t i = x; i < (size_t)w * h; i += step) out[i] = in[i];", 1),
+        ('_Pragma("unroll 4") for (int i = threadIdx.x; i < w; i += 32) out[i] = in[i];', 1),
+        ("out[x / w * h + x % w] = in[x % w];", 1),
+        ("out[x] = in[min(max(x - 1, 0), w - 1)];", 1),
+        ("out[x] = in[x < 1 ? 1 - x : x - 1];", 1),
+        ("out[w - 1 - x] = in[w - x];", -1),
+        ("((float4*)out)[x] = ((const float4*)in)[x];", 16),
+        ("for (int k = 0; k < w; k++) out[k * h + x] = in[k * h + x];", 1),
+    ],
+)
+def test_addresses_are_affine(body, stride):
+    assert strides(plan_of(body), "load", "store") == {stride}
+
+
+def test_a_looked_up_address_is_a_gather():
+    assert strides(plan_of("out[x] = in[in[x]];"), "load") == {1, None}
+
+
+@pytest.mark.parametrize("index", ["3 * x", "3u * x", "3 * (size_t)x"])
+def test_a_pixels_stores_merge_unless_a_load_between_them_may_alias(index):
+    body = f"for (int c = 0; c < 3; c++) out[{index} + c] = in[3 * y + c];"
+    assert [op.kind for op in plan_of(body).kernel.ops() if op.kind.startswith("store")] == ["stores"]
+    assert strides(plan_of(body, distinct=False), "stores") == set()
+
+
+def test_a_stencil_is_checked_once_a_row():
+    plan = plan_of(
+        """int sum = 0;
+        for (int j = -1; j < 2; j++) for (int i = -1; i < 2; i++)
+            sum += in[min(max(y + j, 0), h - 1) * w + min(max(x + i, 0), w - 1)];
+        out[y * w + x] = sum;"""
+    )
+    assert [len(group.distances) for groups in plan.load_groups.values() for group in groups] == [3, 3, 3]
+
+
+@pytest.mark.parametrize(
+    ("body", "in_step"),
+    [
+        ("for (int k = w; k; k >>= 1) { if (x < k) out[x] += 1; __syncthreads(); }", True),
+        ("if (x >= w) return; for (int k = 0; k < h; k++) { out[x] += 1; __syncthreads(); }", True),
+        ("for (int k = 0; k < out[0]; k++) { out[x + 1]++; __syncthreads(); } __syncthreads();", False),
+    ],
+)
+def test_slices_run_in_step_where_that_is_provable(body, in_step):
+    assert plan_of(body).in_step == in_step
+
+
+@pytest.mark.parametrize(
+    ("block", "lanes"), [((256, 1, 1), 32), ((16, 16, 1), 16), ((8, 8, 1), 8), ((1, 1, 1), 4)]
+)
+def test_slices_fit_the_blocks_rows(block, lanes):
+    assert plan_of("out[x] = 1;", block).geometry.lanes == lanes
+
+
+@pytest.mark.parametrize("shift", [-40, -17, -1, 0, 1, 15, 16, 33])
+def test_a_guard_fails_where_an_index_wraps_between_lanes(shift):
+    source = """extern "C" __global__ void k(const int* in, int* out, unsigned start) {
+        int wrapped = start + threadIdx.x;
+        long long i = wrapped < 0 ? wrapped + 0x80000040ll : wrapped - 0x7fffffc0ll;
+        out[threadIdx.x] = in[i] + in[i + 1] + in[(long long)(signed char)wrapped + 128];
+    }"""
+    data, out, start = np.arange(300, dtype=np.int32) ** 2, np.zeros(64, np.int32), 2**31 - 20 + shift
+    with yarpgpu.open("(device cpu)") as cpu:
+        cpu.compile(source)["k"](data, out, start, grid=1, block=64)
+    index = start + np.arange(64)
+    i = index - 0x7FFFFFC0
+    assert np.array_equal(out, data[i] + data[i + 1] + data[index.astype(np.int8).astype(int) + 128])
