@@ -75,15 +75,15 @@ class Pool:
             thread = threading.Thread(target=_native("help"), args=(helper,), name="yarpgpu-cpu", daemon=True)
             self._threads.append(thread)
             thread.start()
-        job.blocks, job.chunk, job.stop = blocks, max(1, blocks // (threads * _CHUNKS_PER_THREAD)), 0
+        job.blocks, job.chunk = blocks, blocks // (threads * _CHUNKS_PER_THREAD) or 1
+        job.stop = job.error[0] = 0
         self._services.append(service)
         try:
             self._launch()
         finally:
             self._services.clear()
             if job.stop:
-                error, job.error[:] = job.error[:], (0, 0, 0)
-                _raise(*error)
+                _raise(*job.error)
 
     def _reserve(self, scratch_bytes: int, spill_bytes: int) -> None:
         """New memory is zeroed, so that a kernel that reads what it never wrote sees no host data."""
