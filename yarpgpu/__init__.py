@@ -21,6 +21,7 @@ from yarpgpu.errors import (
 )
 
 if TYPE_CHECKING:
+    from yarpgpu.computation import Compute
     from yarpgpu.compute import DeviceArray, Kernel, Program
     from yarpgpu.config import Bottle, Property, Value
     from yarpgpu.dev.interfaces import IGPUDevice
@@ -28,10 +29,12 @@ if TYPE_CHECKING:
     from yarpgpu.dev.registry import Drivers
     from yarpgpu.driver import DeviceDriver
     from yarpgpu.images import read_image, write_image
+    from yarpgpu.pingpong import PingPong
 
 __all__ = [
     "ArgumentError",
     "Bottle",
+    "Compute",
     "ConfigError",
     "DeviceArray",
     "DeviceDriver",
@@ -42,6 +45,7 @@ __all__ = [
     "ImageError",
     "Kernel",
     "KernelFault",
+    "PingPong",
     "PolyDriver",
     "Program",
     "ProgramError",
@@ -56,6 +60,7 @@ __all__ = [
 
 # Imported on first use, so that reading a config or printing the command's help does not wait for NumPy.
 _HOMES = {
+    "computation": ("Compute",),
     "compute": ("DeviceArray", "Kernel", "Program"),
     "config": ("Bottle", "Property", "Value"),
     "dev.interfaces": ("IGPUDevice",),
@@ -63,6 +68,7 @@ _HOMES = {
     "dev.registry": ("Drivers",),
     "driver": ("DeviceDriver",),
     "images": ("read_image", "write_image"),
+    "pingpong": ("PingPong",),
 }
 
 if not TYPE_CHECKING:  # A type checker that saw `__getattr__` would accept any misspelt name.
