@@ -24,6 +24,7 @@ from yarpgpu_cpu.compiler.thread_edges import thread_edges
 from yarpgpu_cpu.compiler.translate import translate
 
 _MAX_OPS_TO_COPY = 4000
+_MAX_GATHERED_LANES = 1600
 _MAX_LAZY_OPS = 16
 _MAX_RECOMPUTED_OPS = 24
 
@@ -93,6 +94,13 @@ class Plan:
         Any other guarded value is *anchored*: if its guard fails, its vector is put in memory at once.
         """
         return value in self._lazy_leaves
+
+    @cached_property
+    def inlines_gathers(self) -> bool:
+        """A gather is a few instructions for each lane. Hundreds take seconds to compile; calls do not."""
+        accesses = (op for op in self.kernel.ops() if op.kind in ("load", "store"))
+        gathers = sum(op.detail.count for op in accesses if self.shapes[op.args[0]] == VARYING)
+        return gathers * self.geometry.lanes <= _MAX_GATHERED_LANES
 
     @cached_property
     def across_slices(self) -> Shapes:

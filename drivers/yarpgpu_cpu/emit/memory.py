@@ -22,8 +22,6 @@ from yarpgpu_cpu.llvm import I1, I32, I64, Builder, Type, Value, constant, integ
 from yarpgpu_cpu.runtime.native import interleave
 
 _MAX_SHUFFLED_ELEMENTS = 16
-_MAX_INLINE_GATHERS = 256
-"""Each costs about as much compile time as fifty other operations."""
 
 Attempt = tuple[Value, Callable[[], Sequence[Value]]]
 """A condition, and what to write where it holds."""
@@ -32,13 +30,7 @@ Attempt = tuple[Value, Callable[[], Sequence[Value]]]
 class Memory:
     def __init__(self, values: Values) -> None:
         self.values, self.m, self.b = values, values.m, values.b
-        plan = self.m.plan
-        gathers = sum(
-            op.detail.count
-            for op in plan.kernel.ops()
-            if op.kind in ("load", "store") and plan.shapes[op.args[0]].stride is None
-        )
-        self._inlines_gathers = gathers <= _MAX_INLINE_GATHERS
+        self._inlines_gathers = self.m.plan.inlines_gathers
 
     # Checks
 
