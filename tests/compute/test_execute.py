@@ -264,3 +264,14 @@ def test_programs_and_arrays_of_another_device_are_refused(gpu, bw, device_confi
 def test_a_program_without_the_entry_is_refused(gpu, build, source, message):
     with pytest.raises(ProgramError, match=message):
         gpu.execute(build(source), noise(4, 5, 3))
+
+
+def test_a_fault_on_the_cpu_leaves_the_frames_and_the_device_whole(compile_on):
+    with yarpgpu.open("(device cpu)") as cpu:
+        image = noise(300, 400, 3)
+        before = image.copy()
+        for body, argument in [("out[3 * i + 3] = 1;", "out"), ("((unsigned char*)in)[i] = 0;", "in")]:
+            with pytest.raises(yarpgpu.KernelFault) as fault:
+                cpu.execute(compile_on(cpu, fragment(body)), image)
+            assert fault.value.argument == argument
+        assert_array_equal(cpu.execute(cpu.load("bw"), image), gray(before))
