@@ -49,7 +49,7 @@ class CpuDriver(Driver):
         )
         setting(
             "timeout",
-            not timeout.isString() and 0 < timeout.asFloat64() < math.inf,
+            not (timeout.isString() or timeout.isBool()) and 0 < timeout.asFloat64() < math.inf,
             "a number of seconds above 0",
         )
         setting("optimize", optimize.toString() in ("true", "false", "0", "1"), "true or false")
