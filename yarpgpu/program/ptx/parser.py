@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -114,6 +115,8 @@ class _Parser:
         if tokens.accept(";"):
             self.module.functions.setdefault(function.name, function)
             return
+        if (earlier := self.module.functions.get(function.name)) and earlier.body is not None:
+            raise tokens.error(f"{function.name} is defined twice", line)
         tokens.expect("{")
         function.body = []
         self.block(function, function.body)
@@ -160,16 +163,19 @@ class _Parser:
 
     def declarator(self, head: Variable) -> Variable:
         tokens = self.tokens
-        variable = replace(head, name=tokens.name())
+        variable, shape = replace(head, name=tokens.name()), []
         while tokens.accept("["):
             length = 0 if tokens.peek() == "]" else tokens.integer()
             if length < 0:
                 raise tokens.error(f"{variable.name} has a negative size")
             tokens.expect("]")
+            shape.append(length)
             variable = replace(variable, count=variable.count * length, is_array=True)
         if tokens.accept("="):
-            values = tuple(_flatten(self.operand()))
-            variable = replace(variable, initialiser=values, count=variable.count or len(values))
+            values = tuple(_flatten(self.operand(), [*shape[1:], head.count]))
+            row = max(1, math.prod(shape[1:]) * head.count)
+            count = variable.count or len(values) + -len(values) % row
+            variable = replace(variable, initialiser=values, count=count)
             if len(values) > variable.count:
                 raise tokens.error(f"{variable.name} has more initial values than elements")
         return variable
@@ -212,6 +218,8 @@ class _Parser:
 
     def label(self, function: Function, body: list[Instruction | Label]) -> None:
         tokens = self.tokens
+        if self.scopes.has_label(tokens.peek()):
+            raise tokens.error(f"{tokens.peek()} is defined twice")
         name = tokens.name()
         tokens.expect(":")
         if tokens.accept(".callprototype") or tokens.accept(".calltargets"):
@@ -240,11 +248,13 @@ class _Parser:
 
     def instruction(self) -> Instruction:
         tokens = self.tokens
-        line, guard = tokens.line, None
+        line = tokens.line
+        guard: Register | Not | None = None
         if tokens.accept("@"):
-            guard = self.term()
-            if not isinstance(guard, Register | Not):
+            negated, predicate = tokens.accept("!"), self.term()
+            if not (isinstance(predicate, Register) and predicate.type == "pred"):
                 raise tokens.error("an instruction's guard must be a declared predicate", line)
+            guard = Not(predicate) if negated else predicate
         opcode, *modifiers = tokens.name().split(".")
         while tokens.peek().startswith(".") and is_name(tokens.peek()[1:]):
             modifiers.append(tokens.take()[1:])
@@ -311,9 +321,13 @@ class _Parser:
         return Address(base, offset)
 
 
-def _flatten(operand: Operand) -> Iterator[Operand]:
-    if isinstance(operand, Group):
-        for item in operand.items:
-            yield from _flatten(item)
-    else:
-        yield operand
+def _flatten(operand: Operand, item_shape: list[int]) -> list[Operand]:
+    """The values of an initialiser. A row that is given in part is filled with zeros, if another follows."""
+    if not isinstance(operand, Group):
+        return [operand]
+    values: list[Operand] = []
+    for item in operand.items:
+        if isinstance(item, Group):
+            values += [Integer(0)] * (-len(values) % max(1, math.prod(item_shape)))
+        values += _flatten(item, item_shape[1:])
+    return values

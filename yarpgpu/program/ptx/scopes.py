@@ -51,6 +51,9 @@ class Scopes:
         scope.names[name] = Symbol(name + scope.suffix)
         return name + scope.suffix
 
+    def has_label(self, name: str) -> bool:
+        return name in self._open[-1].labels
+
     def declare_label(self, name: str) -> str:
         self._open[-1].labels.add(name)
         return name + self._open[-1].suffix

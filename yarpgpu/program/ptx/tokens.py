@@ -28,6 +28,7 @@ _BINARY: dict[str, tuple[int, Callable[[int, int], int]]] = {
     "+": (5, operator.add),
     "-": (5, operator.sub),
     "*": (6, lambda a, b: (a * b + 2**63 & _MASK) - 2**63),
+    "%": (6, lambda a, b: (a & _MASK) % (b & _MASK)),
     "/": (6, lambda a, b: abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)),
 }
 END = ""
