@@ -1,12 +1,13 @@
-"""Pass, for the few kernels that need it: let the threads of a block wait for one another, as on sm_70 and later.
+"""Pass, for the few kernels that need it: let a block's threads wait for one another, as on sm_70 and later.
 
 Lanes normally run in lockstep and slices one after another. That would hang a thread that spins on a lock or
-flag which its neighbour holds, and would miss a shuffle whose partner is in the other arm of a branch. In such
-a kernel each polling access first yields, and each warp operation becomes a rendezvous of the lanes it names.
+flag which its neighbour holds, and would miss a shuffle whose partner is on another path. In such a kernel
+each polling access first yields, and each warp operation becomes a rendezvous of the lanes it names.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable
 from functools import cache
 
 from yarpgpu.program.ptx.syntax import Instruction
@@ -18,43 +19,87 @@ from yarpgpu_cpu.compiler.structure import all_blocks
 
 
 def find_polls(kernel: Kernel) -> set[Instruction | None]:
-    """Accesses that a loop repeats unchanged and branches on: only another thread can end such a loop.
+    """Accesses that a loop may repeat until another thread acts. Assumes `simplify`.
 
-    A compare-and-swap retry changes its operands, and makes progress by itself. Assumes `simplify`.
+    A poll that is missed may hang the kernel; an access that is taken for one only slows it.
     """
-    sources, polls = inputs(kernel), set()
+    sources = inputs(kernel)
+    rounds = cache(lambda loop: _Rounds(loop, sources))
+    polls = set()
     for block in kernel.blocks:
-        loop = block.loop
-        for op in block.ops if loop else ():
-            if not (loop and op.kind in ("load", "atomic") and op.detail.volatile and op.results):
-                continue
-            counts = op.detail.update[:3] in ("add", "inc", "dec") and op.args[1] != Const(op.args[1].bits, 0)
-            feeds = (value for value in reachable(op.args, sources) if isinstance(value, Var))
-            changes = any(v.block and v.block in loop and not (v.op and v.op.is_pure) for v in feeds)
-            overwritten = op.kind == "load" and any(
-                o.kind == "store" and o.args[0] == op.args[0] for o in block.ops
-            )
-            tested = reachable((b.condition for b in loop.blocks if b.condition is not None), sources)
-            if not (counts or changes or overwritten) and any(result in tested for result in op.results):
+        for op in filter(_sees_other_threads, block.ops):
+            loop = block.loop
+            while loop and not rounds(loop).polls(op, block):
+                loop = loop.parent
+            if loop:
                 polls.add(op.origin)
     return polls
 
 
+def _sees_other_threads(op: Op | None) -> bool:
+    return op is not None and op.kind in ("load", "atomic") and op.detail.volatile and bool(op.results)
+
+
+class _Rounds:
+    """What changes from one round of a loop to the next."""
+
+    def __init__(self, loop: Loop, sources: Callable[[Operand], list[Operand]]) -> None:
+        self._loop, self._sources = loop, sources
+        self._tested = self._feeds(block.condition for block in loop.blocks)
+        self._counters = set()
+        """Phis of the header that move on in every round, whatever other threads do."""
+        for phi in loop.header.phis:
+            following = phi.incoming[loop.blocks[-1]]
+            depends = any(_sees_other_threads(value.op) for value in self._feeds([following]))
+            if not depends and phi.result not in self._copies(following):
+                self._counters.add(phi.result)
+        exits = (block for block in loop.blocks if not all(s in loop for s in block.successors))
+        self._is_counted = all(self._only_counts(block.condition) for block in exits)
+
+    def _inside(self, values: Iterable[Operand | None]) -> list[Var]:
+        return [v for v in values if isinstance(v, Var) and v.block and v.block in self._loop]
+
+    def _feeds(self, values: Iterable[Operand | None]) -> dict[Var, None]:
+        return reachable(self._inside(values), lambda value: self._inside(self._sources(value)))
+
+    def _copies(self, value: Operand) -> dict[Var, None]:
+        """The values of the loop that may arrive unchanged as `value`."""
+
+        def chosen_from(copy: Var) -> list[Var]:
+            return self._inside(self._sources(copy)) if not copy.op or copy.op.kind == "select" else []
+
+        return reachable(self._inside([value]), chosen_from)
+
+    def _moves_on(self, values: list[Operand]) -> bool:
+        return not self._counters.isdisjoint(self._feeds(values))
+
+    def _only_counts(self, condition: Operand | None) -> bool:
+        leaves = {value for value in self._feeds([condition]) if not (value.op and value.op.is_pure)}
+        return bool(leaves) and leaves <= self._counters
+
+    def polls(self, op: Op, block: Block) -> bool:
+        address, operation = op.args[0], op.detail.update.partition(".")[0]
+        if self._is_counted or self._tested.keys().isdisjoint(op.results):
+            return False
+        if operation == "cas":
+            # A retry expects what it last saw, so one of the contenders always gets through.
+            seen = (value.op for value in self._copies(op.args[1]) if value.op)
+            retries = any(o.kind in ("load", "atomic") and o.args[0] == address for o in seen)
+            return not (retries or self._moves_on([address]))
+        if operation in ("add", "inc", "dec") and op.args[1] != Const(op.args[1].bits, 0):
+            # It takes a number, unless it may give it back, as with a semaphore.
+            others = (o for b in self._loop.blocks for o in b.ops if o.kind == "atomic" and o is not op)
+            return any(o.args[0] == address and o.args[1:] != op.args[1:] for o in others)
+        # Older code writes, and reads back to see which lane won. That relies on lockstep.
+        reads_back = op.kind == "load" and any(o.kind == "store" and o.args[0] == address for o in block.ops)
+        return not (reads_back or self._moves_on(op.args))
+
+
 def warp_meets_across_arms(schedule: Schedule) -> bool:
-    """Whether like warp operations stand in two arms of a branch at which lanes may part."""
+    """Whether a lane that a warp operation names may be elsewhere, on its way to a like one.
 
-    @cache
-    def reach(start: Block, around: Loop | None) -> dict[Block, None]:
-        """What follows `start` within one round of `around`."""
-        return reachable(
-            [start], lambda block: () if around and block is around.blocks[-1] else block.successors
-        )
-
-    def rivals(a: Block, b: Block) -> bool:
-        around = a.loop
-        while around and b not in around:
-            around = around.parent
-        return b not in reach(a, around) and a not in reach(b, around)
+    It may be in another arm of a branch, in another round of a loop, or in the remainder of an unrolled loop.
+    """
 
     def may_pair(a: Op, b: Op) -> bool:
         masks = a.args[-1], b.args[-1]
@@ -63,11 +108,26 @@ def warp_meets_across_arms(schedule: Schedule) -> bool:
     for region in schedule.regions:
         ops = {block: found for block in region.waiting if (found := list(filter(_names_lanes, block.ops)))}
         for block, own in ops.items():
-            elsewhere = reachable(region.waiting[block], lambda block: block.successors)
-            for other in ops.keys() & elsewhere.keys():
-                if any(may_pair(a, b) for a in own for b in ops[other]) and rivals(block, other):
-                    return True
+            elsewhere = reachable(region.waiting[block], lambda b: () if b.suspends else b.successors)
+            theirs = [op for other in elsewhere for op in ops.get(other, ())]
+            if any(may_pair(a, b) for a in own if not _are_here(a.args[-1], block) for b in theirs):
+                return True
     return False
+
+
+def _are_here(mask: Operand, block: Block) -> bool:
+    """Whether a mask names only lanes that ran one operation together, and have all come on to `block`."""
+    if not (isinstance(mask, Var) and mask.op and (source := mask.block)):
+        return False
+    if mask.op.kind in ("and", "select"):
+        terms = (_are_here(arg, block) for arg in mask.op.args[-2:])
+        return any(terms) if mask.op.kind == "and" else all(terms)
+    if mask.op.kind != "warp" or mask.op.detail.name not in ("activemask", "vote", "match"):
+        return False
+    between = reachable([source], lambda b: () if b is block else b.successors).keys() - {block}
+    return source.loop is block.loop and all(
+        source.index <= b.index < block.index and not b.suspends for b in between
+    )
 
 
 def _names_lanes(op: Op) -> bool:
@@ -87,8 +147,10 @@ def make_independent(kernel: Kernel, polls: set[Instruction | None]) -> None:
                     block.ops.append(
                         Op(op.kind, op.results, op.args, op.detail._replace(exchanged=True), op.origin)
                     )
+                else:
+                    block.ops.append(op)  # It does nothing, but keeps slices a warp wide.
                 # Nobody may offer a new value until all have read the old ones.
-                block = _rendezvous(block, op, [mask])
+                block = _rendezvous(block, op, [mask], always_yield=True)
                 continue
             if op.kind in ("load", "atomic") and op.origin in polls:
                 block.exit, block.successors, block.condition = "yield", [Block()], None
@@ -97,11 +159,12 @@ def make_independent(kernel: Kernel, polls: set[Instruction | None]) -> None:
         block.exit, block.successors, block.condition = ending
 
 
-def _rendezvous(block: Block, op: Op, offer: list[Operand]) -> Block:
+def _rendezvous(block: Block, op: Op, offer: list[Operand], *, always_yield: bool = False) -> Block:
+    """Each yield gets a copy of the code up to the next certain one. Without those, size is quadratic."""
     met, after, resumed = Var(1), Block(), Block()
     block.ops.append(Op("arrive", [], offer, origin=op.origin))
-    test = Block([Op("meet", [met], [], origin=op.origin)])
-    block.jump(test)
-    test.branch(met, after, Block(exit="yield", successors=[resumed]))
+    test, wait = Block([Op("meet", [met], [], origin=op.origin)]), Block(exit="yield", successors=[resumed])
+    block.jump(wait if always_yield else test)
+    test.branch(met, after, wait)
     resumed.jump(test)
     return after

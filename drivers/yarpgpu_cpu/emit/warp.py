@@ -10,7 +10,7 @@ from yarpgpu_cpu.compiler.ir import Const, Op, Operand
 from yarpgpu_cpu.compiler.shapes import UNIFORM
 from yarpgpu_cpu.emit.machine import Machine
 from yarpgpu_cpu.emit.values import Values
-from yarpgpu_cpu.idioms import Cell, each_lane, item
+from yarpgpu_cpu.idioms import Cell, each_lane, item, lowest_lane, repeat
 from yarpgpu_cpu.instructions import look_up
 from yarpgpu_cpu.llvm import I1, I32, I64, Builder, Value, constant, undefined, vector
 
@@ -41,12 +41,16 @@ def meet(values: Values, op: Op) -> None:
     """Release every group whose present lanes all wait with the same mask."""
     b, m = values.b, values.m
     pointer, type_, present = m.spill("awaited", 4 * WARP), I32.times(WARP), _present(m)
-    with each_lane(b, m.mask) as lane:
-        awaited, own = b.load(type_, pointer), b.load(I32, item(b, pointer, lane, 4))
+    untested = Cell(b, I32, m.mask)
+    with repeat(b) as only_while:
+        awaited = b.load(type_, pointer)
+        own = b.load(I32, item(b, pointer, lowest_lane(b, untested.get()), 4))
         peers = b.compare("eq", awaited, b.splat(own, WARP))
         missing = b.op("and", b.op("and", own, present), b.invert(m.compress(peers)))
         with b.when(b.compare("eq", missing, 0)):
             b.store(b.select(peers, 0, awaited), pointer)
+        untested.set(b.op("and", untested.get(), b.invert(m.compress(peers))))
+        only_while(b.compare("ne", untested.get(), 0))
     values.define(op.results[0], b.compare("eq", b.load(type_, pointer), 0))
 
 
