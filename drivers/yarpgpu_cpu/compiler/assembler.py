@@ -6,8 +6,10 @@ from typing import Any, Literal
 
 from yarpgpu.program.ptx.syntax import Instruction, Module, Variable
 from yarpgpu_cpu import addresses
-from yarpgpu_cpu.compiler.ir import Block, Const, Kernel, Op, Operand, Var, Window, const
+from yarpgpu_cpu.compiler.ir import Access, Block, Const, Kernel, Op, Operand, Var, Window, const
 from yarpgpu_cpu.instructions import Unsupported
+
+_RESERVED_BYTES = 288
 
 
 class Assembler:
@@ -17,6 +19,8 @@ class Assembler:
         self.origin: Instruction | None = None
         self.parameters = Window(0, "param", "the parameters", parameter_bytes)
         self.kernel = Kernel(name, [self.block], [self.parameters])
+        self.allocated = Var(64, "allocated")
+        """The bytes that a thread has taken with `alloca`."""
         self._windows: dict[object, Window] = {}
 
     def emit(self, kind: str, bits: list[int], args: list[Operand], detail: Any = None) -> list[Var]:
@@ -89,6 +93,18 @@ class Assembler:
             self._windows[key] = Window(index, space, name, size)
             self.kernel.windows.append(self._windows[key])
         return self.value("window", 64, detail=self._windows[key])
+
+    def reserved(self) -> Var:
+        """The shared memory that sm_80 and later set aside for cooperative groups."""
+        return self.window("reserved", "shared", "reserved shared memory", _RESERVED_BYTES)
+
+    def clear_reserved(self) -> None:
+        """If the kernel uses it. The barriers in it start at zero, and the kernel leaves that to the GPU."""
+        if "reserved" in self._windows:
+            access, zeros = Access("shared", 8, 2), [Const(64, 0)] * 2
+            for offset in range(0, _RESERVED_BYTES, access.total):
+                self.emit("store", [], [self.binary("add", self.reserved(), offset), *zeros], access)
+            self.suspend("barrier")
 
     def storage(self, variable: Variable, owner: str = "") -> Var:
         """The address of a shared or local variable. All unsized shared arrays are the same memory."""

@@ -9,7 +9,6 @@ from yarpgpu.program.ptx import syntax
 from yarpgpu.program.ptx.syntax import TYPE_BITS, Function, Instruction, Module
 from yarpgpu_cpu.compiler.frames import flatten
 from yarpgpu_cpu.compiler.graphs import components
-from yarpgpu_cpu.instructions import Unsupported
 
 _INLINE_BUDGET = 20_000
 _ALWAYS_INLINE = 30
@@ -24,10 +23,8 @@ class Call(NamedTuple):
     def of(cls, instruction: Instruction) -> Call:
         rest = list(instruction.operands)
         results = flatten((rest.pop(0),)) if rest and isinstance(rest[0], syntax.Group) else []
-        if not rest:
-            raise Unsupported("it names no function")
         arguments = rest[1].items if len(rest) > 1 and isinstance(rest[1], syntax.Group) else ()
-        return cls(tuple(results), rest[0], arguments)
+        return cls(tuple(results), rest[0] if rest else syntax.Symbol(""), arguments)
 
 
 class CallGraph:
@@ -49,7 +46,7 @@ class CallGraph:
 
     def _called_by(self, name: str) -> list[str]:
         function = self._module.functions[name]
-        calls = (Call.of(i) for i in function.instructions if i.opcode == "call" and len(flatten(i.operands)))
+        calls = (Call.of(i) for i in function.instructions if i.opcode == "call")
         self._callees[name] = [target.name for call in calls for target in self.targets(function, call)]
         return self._callees[name]
 

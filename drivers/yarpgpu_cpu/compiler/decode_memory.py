@@ -8,8 +8,10 @@ from yarpgpu.program.ptx import syntax
 from yarpgpu.program.ptx.syntax import TYPE_BITS, Instruction
 from yarpgpu_cpu import addresses
 from yarpgpu_cpu.compiler.frames import Frame, element_layout, flatten
-from yarpgpu_cpu.compiler.ir import Access, Const, Operand, Var
+from yarpgpu_cpu.compiler.ir import Access, Block, Const, Operand, Var
+from yarpgpu_cpu.compiler.subroutines import STACK_BYTES
 from yarpgpu_cpu.instructions import Unsupported
+from yarpgpu_cpu.runtime.layout import STACK_NAME
 
 _SPACES = {
     name: name.partition(":")[0] for name in ("global", "const", "local", "shared", "shared::cta", "param")
@@ -138,14 +140,65 @@ def _copy_async(frame: Frame, instruction: Instruction) -> None:
     code, modifiers, given = frame.code, instruction.modifiers, instruction.operands
     if modifiers in (("async", "commit_group"), ("async", "wait_group"), ("async", "wait_all")):
         return
-    prefetch = ("L2::64B", "L2::128B", "L2::256B")
-    allow(instruction, "async", "ca", "cg", "shared", "shared::cta", "global", *prefetch)
-    size = given[2].value if len(given) > 2 and isinstance(given[2], syntax.Integer) else 0
-    if size not in (4, 8, 16) or given[3:] not in ((), (given[2],)):
-        raise Unsupported("only whole copies of 4, 8 or 16 bytes are supported")
-    access = Access("global", 4, size // 4)
-    values = code.emit("load", [32] * access.count, [frame.address(given[1])], access)
-    code.emit("store", [], [frame.address(given[0]), *values], access._replace(space="shared"))
+    caching = (modifier for modifier in modifiers if modifier.startswith("L2::"))
+    allow(instruction, "async", "ca", "cg", "shared", "shared::cta", "global", *caching)
+    given = given[: len(given) - ("L2::cache_hint" in modifiers)]
+    size = given[2].value if len(given) in (3, 4) and isinstance(given[2], syntax.Integer) else 0
+    if size not in (4, 8, 16):
+        raise Unsupported("it copies 4, 8 or 16 bytes")
+    destination, source = frame.address(given[0]), frame.address(given[1])
+    whole, done = Access("shared", 4, size // 4), Block()
+
+    def copy(access: Access, to: Operand, from_: Operand) -> None:
+        values = code.emit("load", [8 * access.size] * access.count, [from_], access._replace(space="global"))
+        code.emit("store", [], [to, *values], access)
+
+    if given[-1] != given[2]:
+        # The last operand is the number of bytes to read, or a predicate for none. Zeros follow them.
+        wanted, enough, following, at = frame.read(given[3], "u32"), Block(), Block(), Var(32, "at")
+        if isinstance(given[3], syntax.Register) and given[3].type == "pred":
+            wanted = code.binary("mul", code.binary("xor", wanted, 1), size)
+        code.branch(code.compare("uge", wanted, size), enough)
+        code.emit("store", [], [destination, *[Const(32, 0)] * whole.count], whole)
+        code.move(at, Const(32, 0))
+        code.enter(following)
+        code.branch(code.compare("eq", code.binary("sub", wanted, at), 0), done)
+        copy(
+            Access("shared", 1),
+            *(code.binary("add", p, code.resize(at, p.bits)) for p in (destination, source)),
+        )
+        code.move(at, code.binary("add", at, 1))
+        code.leave(following)
+        code.block = enough
+    copy(whole, destination, source)
+    code.enter(done)
+
+
+def _allocate(frame: Frame, instruction: Instruction) -> None:
+    """`alloca` has its own stack, since recursive functions find their variables from the other's top."""
+    code, given = frame.code, instruction.operands
+    allow(instruction, "u32", "u64")
+    alignment = given[-1].value if len(given) == 3 and isinstance(given[-1], syntax.Integer) else 0
+    destination, size, *_ = operands(instruction, 3 if alignment else 2)
+    alignment = max(alignment, 16)
+    start = code.binary("and", code.binary("add", code.allocated, alignment - 1), -alignment)
+    code.move(code.allocated, code.binary("add", start, frame.read(size, "u64")))
+    with_room = Block()
+    code.branch(code.compare("ule", code.allocated, STACK_BYTES), with_room)
+    code.fault("overflow", Const(64, STACK_BYTES))
+    code.block = with_room
+    frame.write(
+        destination, code.binary("add", code.window("alloca", "local", STACK_NAME, STACK_BYTES), start)
+    )
+
+
+def _save_or_restore(frame: Frame, instruction: Instruction) -> None:
+    allow(instruction, "u32", "u64")
+    (operand,) = operands(instruction, 1)
+    if instruction.opcode == "stacksave":
+        frame.write(operand, frame.code.allocated)
+    else:
+        frame.code.move(frame.code.allocated, frame.read(operand, "u64"))
 
 
 def _move(frame: Frame, instruction: Instruction) -> None:
@@ -230,6 +283,9 @@ DECODERS: dict[str, Callable[[Frame, Instruction], None]] = {
     "atom": _atomic,
     "red": _atomic,
     "cp": _copy_async,
+    "alloca": _allocate,
+    "stacksave": _save_or_restore,
+    "stackrestore": _save_or_restore,
     "membar": _fence,
     "fence": _fence,
     "prefetch": _hint,

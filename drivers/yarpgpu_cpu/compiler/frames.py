@@ -203,7 +203,9 @@ class Frame:
         if variable is None:
             if name in module.functions:
                 return Const(64, addresses.function_address(list(module.functions).index(name)))
-            return special_register(code, name)
+            if name.startswith(("%cluster", "%ncluster", "%is_explicit_cluster")):
+                raise Unsupported("clusters need a GPU")
+            return code.reserved() if name == "%reserved_smem_offset_1" else special_register(code, name)
         if variable.type not in TYPE_BITS or variable.space == "tex":
             raise Unsupported("textures and surfaces need a GPU")
         if variable.space not in ("global", "const"):

@@ -8,15 +8,20 @@ LIBRARY = {"vprintf": 2, "malloc": 1, "free": 1, "__assertfail": 5}
 """The functions that the CUDA driver would link in, with their argument counts."""
 
 IRREGULAR = {
-    "Data movement": "`mov`, `ld`, `ldu`, `st`, `cvta` and `isspacep`, in the global, constant, parameter, shared, "
-    "local and generic spaces, with vectors, cache hints and memory orders; `cp.async` of 4, 8 or 16 bytes",
-    "Atomics": "`atom` and `red` with `add`, `min`, `max`, `inc`, `dec`, `and`, `or`, `xor`, `exch` and `cas`, "
-    "up to 64 bits; `membar`, `fence`",
-    "Control flow": "`bra`, `brx.idx`, `ret`, `exit`, `trap`, `brkpt`; `call`, also recursive and through pointers",
+    "Data movement": "`mov`, `ld`, `ldu`, `st`, `cvta` and `isspacep`, in the global, constant, parameter, "
+    "shared, local and generic spaces, with vectors, cache hints and memory orders; `cp.async`, but not in "
+    "bulk",
+    "Atomics": "`atom` and `red` with `add`, `min`, `max`, `inc`, `dec`, `and`, `or`, `xor`, `exch` and "
+    "`cas`, up to 64 bits; `membar`, `fence`",
+    "Control flow": "`bra`, `brx.idx`, `ret`, `exit`, `trap`, `brkpt`; `call`, also recursive and through "
+    "pointers",
+    "Stack": "`alloca`, `stacksave`, `stackrestore`",
     "Barriers": "`bar` and `barrier` with `.sync` or `.red`, for a whole block; `bar.warp.sync`",
     "Warp operations": "`shfl`, `vote`, `match`, `redux`, `activemask`",
-    "Special registers": "`%tid`, `%ntid`, `%ctaid`, `%nctaid`, `%laneid`, `%lanemask_*`, `%warpid`, `%nwarpid`, "
-    "`%smid`, `%nsmid`, `%gridid`, `%dynamic_smem_size`; `%clock*` and `%globaltimer*`, which count nanoseconds",
+    "Cooperative groups": "Blocks, tiles of any size and partitions, with `%reserved_smem_offset_1`",
+    "Special registers": "`%tid`, `%ntid`, `%ctaid`, `%nctaid`, `%laneid`, `%lanemask_*`, `%warpid`, "
+    "`%nwarpid`, `%smid`, `%nsmid`, `%gridid`, `%dynamic_smem_size`; `%clock*` and `%globaltimer*`, which "
+    "count nanoseconds",
     "Library calls": "`printf`, `assert`, `malloc`, `free`",
     "Accepted without effect": "`prefetch`, `prefetchu`, `createpolicy`, `nanosleep`, `pmevent`",
 }
@@ -42,4 +47,6 @@ _REASONS = {opcode: f"{name} need a GPU" for name, opcodes in _NEED_A_GPU.items(
 
 
 def refusal(instruction: Instruction) -> str | None:
+    if instruction.opcode == "barrier" and "cluster" in instruction.modifiers:
+        return "clusters need a GPU"
     return _REASONS.get(instruction.opcode)

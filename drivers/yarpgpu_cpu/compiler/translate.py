@@ -6,6 +6,7 @@ Every instruction is decoded here, so this is also the check that `load` makes: 
 from __future__ import annotations
 
 from yarpgpu.errors import ProgramError
+from yarpgpu.program.cxx import name_of
 from yarpgpu.program.ptx import syntax
 from yarpgpu.program.ptx.syntax import TYPE_BITS, Function, Instruction, Module
 from yarpgpu_cpu import addresses
@@ -40,7 +41,7 @@ def _refuse(module: Module, kernel: Function, at: Instruction | None, error: Exc
         place += f" ({module.files[at.source.file]}:{at.source.line})"
     reason = "calls nest too deeply" if isinstance(error, RecursionError) else str(error)
     return ProgramError(
-        f"{place}: the cpu driver cannot run `{at.spelling if at else '.entry'}` in {kernel.name}"
+        f"{place}: the cpu driver cannot run `{at.spelling if at else '.entry'}` in {name_of(kernel.name)}"
         f"{reason and ': '}{reason}. Use (device cuda), or see docs/ptx-support.md for what it runs."
     )
 
@@ -56,9 +57,13 @@ class _Translator:
         code = self.code
         if self.graph.cycles:
             code.move(self.stack, code.window("stack", "local", STACK_NAME, subroutines.STACK_BYTES))
-        code.enter(Block())
+        prologue, start = code.block, Block()
+        code.enter(start)
         self.body(Frame(code, function), Block())
         subroutines.link(code, list(self.subroutines.values()))
+        code.block = prologue
+        code.clear_reserved()
+        code.enter(start)
 
     def body(self, frame: Frame, exit_: Block) -> None:
         """Append a function's instructions. Its returns lead to `exit_`, where the code then goes on."""
@@ -68,6 +73,10 @@ class _Translator:
                 address = code.binary("add", frame.symbol(parameter.name), offset)
                 value = frame.pieces[parameter.name].read(code, offset, size)
                 code.emit("store", [], [address, value], Access("local", size))
+        allocates = any(instruction.opcode == "alloca" for instruction in frame.function.instructions)
+        returned, at_entry = Block(), frame.register(syntax.Register("allocated at entry", "b64"))
+        if allocates:
+            code.move(at_entry, code.allocated)
         for statement in statements:
             if isinstance(statement, syntax.Label):
                 frame.labels.setdefault(statement.name, Block())
@@ -76,7 +85,10 @@ class _Translator:
                 code.enter(frame.labels[statement.name])
             else:
                 code.origin = statement
-                self.instruction(frame, statement, exit_)
+                self.instruction(frame, statement, returned)
+        code.enter(returned)
+        if allocates:
+            code.move(code.allocated, at_entry)
         code.enter(exit_)
 
     def instruction(self, frame: Frame, instruction: Instruction, exit_: Block) -> None:
@@ -247,6 +259,8 @@ def _give(frame: Frame, operand: syntax.Operand, value: Pieces) -> None:
 
 def _library_call(frame: Frame, call: Call, name: str) -> None:
     code = frame.code
+    if not name:
+        raise Unsupported("it names no function")
     if name not in LIBRARY:
         launches = name.lower().lstrip("_").startswith("cuda")
         raise Unsupported(
