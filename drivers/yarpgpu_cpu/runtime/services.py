@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-import sys
+import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -70,14 +70,15 @@ class Launch:
     """Kept until the end, since another worker may have looked a block up just before it was freed."""
 
     def __call__(self, worker: Worker) -> None:
+        # At every call, since one that calls `malloc` or `printf` in a loop burns little fuel in much time.
+        if self.timeout is not None and time.monotonic() - self.started > self.timeout:
+            raise KernelFault(
+                f"{self.info.name} was stopped after {self.timeout:g} s. It may never end; "
+                "if it is only slow, raise (timeout SECONDS).",
+                kernel=self.info.name,
+            )
         if worker.site == layout.TICK:
             # Merely running Python code here lets a signal handler raise KeyboardInterrupt.
-            if self.timeout is not None and time.monotonic() - self.started > self.timeout:
-                raise KernelFault(
-                    f"{self.info.name} was stopped after {self.timeout:g} s. It may never end; "
-                    "if it is only slow, raise (timeout SECONDS).",
-                    kernel=self.info.name,
-                )
             return
         binary = self.loaded.binary
         for lane in range(binary.lanes):
@@ -101,13 +102,7 @@ class _Thread:
     def serve(self) -> int:
         match self.site.request:
             case "vprintf":
-                buffer = self.argument(1)
-                template = self.string(self.argument(0))
-                text, count = printf.render(
-                    template, lambda at, size: self.read(buffer + at, size), self.string
-                )
-                sys.stdout.write(text)
-                return count
+                return self.print(self.argument(0), self.argument(1))
             case "malloc":
                 return self.launch.heap.allocate(self.argument(0))
             case "free":
@@ -119,16 +114,32 @@ class _Thread:
                         )
                 return 0
             case "__assertfail":
-                place = self.string(self.argument(1)), self.argument(2) & 0xFFFFFFFF
-                self.site = self.site._replace(file=place[0], line=place[1])
-                raise self.fault(f"fails the assertion `{self.string(self.argument(0))}`")
+                claim, file = (self.string(self.argument(n)).decode(errors="replace") for n in (0, 1))
+                self.site = self.site._replace(file=file, line=self.argument(2) & 0xFFFFFFFF)
+                raise self.fault(f"fails the assertion `{claim}`")
             case "trap":
                 raise self.fault("reaches a trap")
+            case "overflow":
+                raise self.overflow(self.argument(0))
             case "branch":
                 raise self.fault("branches past the end of a jump table")
             case "call":
                 raise self.fault(f"calls {self.argument(0):#x}, which is no function with these parameters")
         raise self.memory_fault(self.worker.address, self.site.size, self.site.request)
+
+    def print(self, template: int, arguments: int) -> int:
+        """Returns the number of arguments, or -1 for a null format, as CUDA's does."""
+        if not template:
+            return -1
+        try:
+            text, count = printf.render(
+                self.string(template), lambda at, size: self.read(arguments + at, size), self.string
+            )
+        except KernelFault:
+            raise self.fault("calls printf with arguments that do not fit its format") from None
+        # One write, so that the lines of different threads do not mix.
+        print(text.decode(errors="replace"), end="")
+        return count
 
     # Memory
 
@@ -151,13 +162,13 @@ class _Thread:
         places = (host + (at & ~3) * self.binary.lanes + (at & 3) for at in range(offset, offset + size))
         return b"".join(ctypes.string_at(place, 1) for place in places)
 
-    def string(self, address: int) -> str:
+    def string(self, address: int, limit: int = -1) -> bytes:
         if not address:
-            return "(null)"
+            return b"(null)"
         text = bytearray()
-        while (byte := self.read(address + len(text), 1)) != b"\0":
+        while len(text) != limit and (byte := self.read(address + len(text), 1)) != b"\0":
             text += byte
-        return text.decode(errors="replace")
+        return bytes(text)
 
     # Faults
 
@@ -181,6 +192,8 @@ class _Thread:
             return name, span.buffer.start + span.offset, span.nbytes
         if buffer:
             return _readable(buffer.name or "a device array"), buffer.start, len(buffer.data)
+        if addresses.window_start(0) <= address < 1 << addresses.WINDOW_SHIFT:
+            return "the parameters", addresses.window_start(0), self.region(address).readable
         for window in self.binary.windows:
             if window.number == address >> addresses.WINDOW_SHIFT:
                 name = "local memory" if window.name.startswith("__local_depot") else _readable(window.name)
@@ -200,7 +213,7 @@ class _Thread:
         name, start, nbytes = owner
         offset = (address - start + 2**63) % 2**64 - 2**63
         if name == layout.STACK_NAME and offset + size > nbytes:
-            return self.fault(f"has a stack overflow: its calls need more than {nbytes} bytes")
+            return self.overflow(nbytes)
         if not 0 <= offset <= nbytes - size:
             problem = f"out of bounds: it has {nbytes} bytes"
         elif address % size:
@@ -208,6 +221,9 @@ class _Thread:
         else:
             problem = "not atomic memory" if self.region(address).kind == layout.LOCAL else "read-only"
         return self.fault(f"{action} at offset {offset} of {name}, which is {problem}", name, offset)
+
+    def overflow(self, nbytes: int) -> KernelFault:
+        return self.fault(f"has a stack overflow: its calls need more than {nbytes} bytes")
 
     def fault(self, problem: str, argument: str | None = None, offset: int | None = None) -> KernelFault:
         launch, site, binary = self.launch, self.site, self.binary
@@ -232,10 +248,13 @@ def _coordinates(number: int, shape: Dim3) -> Dim3:
 
 
 def _readable(symbol: str) -> str:
-    """A variable's own name. nvcc mangles one that is declared in a function as `_ZZ<function>E4name`."""
+    """A variable's own name, which ends its mangled one: `_ZZ<function>E4tile`, `_ZN5space5tableE`.
+
+    A second variable of the same name in a function gets a suffix such as `_0`.
+    """
     symbol = symbol.rpartition("::")[2].partition("@")[0]
-    if symbol.startswith("_Z"):
-        for length in range(1, len(symbol)):
-            if symbol[:-length].endswith(str(length)) and symbol[-length:].isidentifier():
-                return symbol[-length:]
+    for stem in (symbol, re.sub(r"(E|_\d|__\d+_)$", "", symbol)) if symbol.startswith("_Z") else ():
+        for length in range(len(stem) - 1, 0, -1):
+            if stem[:-length].endswith(str(length)) and stem[-length:].isidentifier():
+                return stem[-length:]
     return symbol
