@@ -1,0 +1,150 @@
+"""PTX that compilers seldom or never emit."""
+
+import numpy as np
+import pytest
+from cpu.arrays import noise
+
+from yarpgpu import KernelFault
+
+TEMPLATE = """
+.version 7.8
+.target sm_75
+.address_size 64
+{functions}
+.visible .entry _Z3runPi(.param .u64 values)
+{{
+    .reg .b64 at; .reg .b32 t, n, r<4>; .reg .b16 h<2>; .reg .pred p, q;
+    ld.param.u64 at, [values];
+    cvta.to.global.u64 at, at;
+    mov.u32 t, %tid.x;
+    mad.wide.u32 at, t, 4, at;
+    ld.global.u32 n, [at];
+    {body}
+    st.global.u32 [at], n;
+}}
+"""
+
+
+def run(device, body, functions=""):
+    """Each thread's `n` before and after `body`."""
+    before = noise(50, below=200)
+    after = before.copy()
+    device.compile(TEMPLATE.format(body=body, functions=functions))["run"](after, grid=1, block=50)
+    return before.tolist(), after.tolist()
+
+
+def test_a_cycle_with_three_entries_through_a_jump_table(every_device):
+    body = """
+        rem.u32 r0, t, 3;
+        mov.u32 r1, 0;
+        table: .branchtargets A, B, C;
+        brx.idx r0, table;
+    A:  mad.lo.u32 r1, r1, 3, 1;  sub.s32 n, n, 31;  setp.lt.s32 p, n, 0;  @p bra END;
+    B:  xor.b32 r1, r1, n;  and.b32 r2, n, 4;  setp.ne.u32 p, r2, 0;  @p bra A;
+    C:  add.u32 r1, r1, 5;  sub.s32 n, n, 17;  setp.lt.s32 p, n, 0;  @p bra END;
+        rem.u32 r0, n, 3;
+        brx.idx r0, table;
+    END: mov.u32 n, r1;"""
+
+    def walk(n, place):
+        total = 0
+        while n >= 0:
+            if place == 0:
+                total, n, place = 3 * total + 1, n - 31, 1
+            elif place == 1:
+                total, place = total ^ n, 0 if n & 4 else 2
+            else:
+                total, n, place = total + 5, n - 17, (n - 17) % 3
+        return total
+
+    before, after = run(every_device, body)
+    assert after == [walk(n, t % 3) for t, n in enumerate(before)]
+
+
+def test_a_barrier_in_a_cycle_with_two_entries(every_device):
+    body = """
+        .shared .align 4 .b32 tile[51];
+        mov.u32 r0, tile;  mad.lo.u32 r1, t, 4, r0;  mov.u32 r3, 0;
+        and.b32 r2, n, 1;  setp.ne.u32 p, r2, 0;  @p bra WRITE;
+    GROW: add.u32 n, n, 1;
+    WRITE: st.shared.u32 [r1+4], n;
+        barrier.sync 0;
+        ld.shared.u32 r2, [tile+200];  add.u32 n, n, r2;
+        barrier.sync 0;
+        add.u32 r3, r3, 1;  setp.lt.u32 p, r3, 3;  @p bra GROW;"""
+    before, after = run(every_device, body)
+    expected = np.array(before) | 1
+    for round_ in range(3):
+        expected += round_ > 0
+        expected += expected[-1]
+    assert after == expected.tolist()
+
+
+def test_guards_on_every_kind_of_instruction(every_device):
+    body = """
+        setp.lt.u32 p|q, n, 100;
+        @p add.u32 n, n, 1000;
+        @!q st.global.u32 [at], 7;
+        @q atom.global.add.u32 r0, [at], 1;
+        @p ld.global.u32 r0, [at];
+        add.u32 n, n, r0;
+        @p setp.eq.u32 p, t, 3;
+        @p exit;"""
+    before, after = run(every_device, body)
+    assert after == [2 * n if n >= 100 else 7 if t == 3 else n + 1007 for t, n in enumerate(before)]
+
+
+def test_nested_scopes_braces_and_signed_offsets(every_device):
+    body = """
+        { .reg .b32 t; mov.u32 t, 5;
+          AGAIN: add.u32 n, n, t; sub.u32 t, t, 1; setp.ne.u32 p, t, 0; @p bra AGAIN; }
+        { .reg .b32 t; bra AGAIN; mov.u32 n, 0;
+          AGAIN: { .reg .b64 far; add.u64 far, at, 8; ld.global.s8 t, [far+-8]; }
+          add.u32 n, n, t; }
+        mov.b32 {h0, _}, n;
+        mov.b32 n, {3, h0};
+        add.u32 n, n, t;"""
+    before, after = run(every_device, body)
+    expected = [(n + 15 + (n ^ 128) - 128 << 16) + 3 + t for t, n in enumerate(before)]
+    assert after == expected
+
+
+def test_functions_that_take_and_return_registers(every_device):
+    functions = """
+    .func (.reg .b32 total) triangle(.reg .b32 k)
+    {
+        .reg .pred done; .reg .b32 less;
+        setp.eq.u32 done, k, 0;  mov.u32 total, 0;  @done ret;
+        sub.u32 less, k, 1;
+        call (total), triangle, (less);
+        add.u32 total, total, k;
+        ret;
+    }"""
+    before, after = run(every_device, "and.b32 n, n, 7;  call (n), triangle, (n);", functions)
+    assert after == [sum(range(n % 8 + 1)) for n in before]
+
+
+def test_a_call_tree_too_large_to_inline(every_device):
+    functions = ".func (.reg .b32 y) f0(.reg .b32 x) { mad.lo.u32 y, x, 3, 1; ret; }\n"
+    for depth in range(1, 24):
+        functions += f""".func (.reg .b32 y) f{depth}(.reg .b32 x) {{
+            .reg .pred odd; .reg .b32 half;
+            shr.u32 half, x, 1;  and.b32 y, x, 1;  setp.ne.u32 odd, y, 0;  @odd bra ODD;
+            call (y), f{depth - 1}, (half);  ret;
+            ODD: add.u32 half, x, {depth};  call (y), f{depth - 1}, (half);  add.u32 y, y, x;  ret;
+        }}\n"""
+
+    def f(depth, x):
+        return 3 * x + 1 if depth == 0 else f(depth - 1, x + depth) + x if x % 2 else f(depth - 1, x // 2)
+
+    if every_device.name != "cpu":
+        pytest.skip("ptxas might try to inline it")
+    before, after = run(every_device, "call (n), f23, (n);", functions)
+    assert after == [f(23, n) for n in before]
+
+
+def test_an_index_past_a_jump_table_is_a_fault(every_device):
+    if every_device.name != "cpu":
+        pytest.skip("a GPU jumps anywhere")
+    with pytest.raises(KernelFault, match=r"thread \(2, 0, 0\).*past the end of a jump table"):
+        run(every_device, "table: .branchtargets A, B;  brx.idx t, table;  A: add.u32 n, n, 1;  B:")

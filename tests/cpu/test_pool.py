@@ -1,0 +1,165 @@
+"""The cpu driver as a part of a process: its options, threads, cache and portability."""
+
+import os
+import subprocess
+import sys
+import threading
+import time
+
+import llvmlite.binding
+import numpy as np
+import pytest
+
+import yarpgpu
+from yarpgpu_cpu import jit
+from yarpgpu_cpu.runtime.native import runtime_ir
+
+PTX = """.version 7.0
+.target sm_50
+.address_size 64
+.visible .entry _Z5countPi(.param .u64 p) {
+    .reg .b64 at;
+    ld.param.u64 at, [p];
+    red.add.u32 [at], 1;
+}"""
+PRELUDE = f"""
+import os, sys, threading, numpy, yarpgpu
+def count(kernel):
+    total = numpy.zeros(1, "int32")
+    kernel(total, grid=500, block=10)
+    return total[0]
+PTX = {PTX!r}
+"""
+
+
+def count(kernel):
+    total = np.zeros(1, np.int32)
+    kernel(total, grid=500, block=10)
+    return total[0]
+
+
+def python(script, **environment):
+    """The words that a script prints, in a process of its own."""
+    done = subprocess.run(
+        [sys.executable, "-W", "ignore::DeprecationWarning", "-c", PRELUDE + script],
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout.split()
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        *(f"threads {value}" for value in ("0", "-2", "1.5", "many", "2 3", "100000", "(2)", "")),
+        *(f"timeout {value}" for value in ("0", "-1", "soon", "1 2", "inf", "nan", "(1)", "true", "")),
+        *(f"optimize {value}" for value in ("maybe", "2", "true false")),
+    ],
+)
+def test_bad_settings(setting):
+    with pytest.raises(yarpgpu.ConfigError, match=f"{setting.split()[0]} must be"):
+        yarpgpu.open(f"(device cpu) ({setting})")
+
+
+def test_threads_start_when_needed_and_end_with_the_device():
+    before = set(threading.enumerate())
+    with yarpgpu.open("(device cpu) (threads 5)") as device:
+        kernel = device.compile(PTX)["count"]
+        assert set(threading.enumerate()) <= before
+        assert count(kernel) == 5000
+        assert len(set(threading.enumerate()) - before) == 4
+    assert set(threading.enumerate()) <= before
+
+
+def test_an_idle_pool_sleeps():
+    before = set(threading.enumerate())
+    with yarpgpu.open("(device cpu) (threads 4)") as device:
+        kernel = device.compile(PTX)["count"]
+        count(kernel)
+        clocks = [time.pthread_getcpuclockid(thread.ident) for thread in set(threading.enumerate()) - before]
+        time.sleep(0.3)
+        used = sum(map(time.clock_gettime, clocks))
+        time.sleep(0.3)
+        assert len(clocks) == 3 and sum(map(time.clock_gettime, clocks)) - used < 0.01
+        assert count(kernel) == 5000
+
+
+def test_the_pool_honours_affinity():
+    script = """
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+print(count(yarpgpu.open("(device cpu)").compile(PTX)["count"]), threading.active_count())
+kernel = yarpgpu.open("(device cpu) (threads 3)").compile(PTX)["count"]
+print(count(kernel), *(len(os.sched_getaffinity(thread.native_id)) for thread in threading.enumerate()))"""
+    assert python(script) == ["5000", "1", "5000", "1", "1", "1"]
+
+
+def test_parent_and_child_both_work_after_a_fork():
+    script = """
+device = yarpgpu.open("(device cpu) (threads 3)")
+kernel, total = device.compile(PTX)["count"], device.zeros(1, "int32")
+kernel(total, grid=500, block=10)
+child = os.fork()
+if child:
+    print(os.waitpid(child, 0)[1])
+kernel(total, grid=500, block=10 if child else 3)
+print(total.numpy()[0], flush=True)
+device.close()"""
+    assert python(script) == ["6500", "0", "10000"]
+
+
+def test_python_threads_share_a_device():
+    with yarpgpu.open("(device cpu) (threads 3)") as device:
+        kernel, totals = device.compile(PTX)["count"], []
+
+        def work():
+            totals.extend([count(kernel) for _ in range(100)])
+
+        threads = [threading.Thread(target=work) for _ in range(4)]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    assert totals == [5000] * 400
+
+
+def test_the_disk_cache_is_used_and_survives_damage(tmp_path):
+    script = """
+print(count(yarpgpu.open("(device cpu)").compile(PTX)["count"]), "yarpgpu_cpu.compiler" in sys.modules)"""
+    runs = [python(script, YARPGPU_CACHE=str(tmp_path)) for _ in range(2)]
+    for number, entry in enumerate(tmp_path.iterdir()):
+        data = entry.read_bytes()
+        entry.write_bytes(data[: len(data) // 2] if number % 2 else data[:-1] + bytes([data[-1] ^ 1]))
+    runs += [python(script, YARPGPU_CACHE=str(tmp_path)) for _ in range(2)]
+    assert runs == [["5000", "True"], ["5000", "False"]] * 2
+
+
+def test_the_runtime_and_kernels_compile_for_aarch64(compile_on, monkeypatch, tmp_path):
+    llvmlite.binding.initialize_all_targets()
+    llvmlite.binding.initialize_all_asmprinters()
+    texts, compile_object = [runtime_ir()], jit.compile_object
+    monkeypatch.setenv("YARPGPU_CACHE", str(tmp_path))
+    monkeypatch.setattr(jit, "compile_object", lambda text: texts.append(text) or compile_object(text))
+    source = """
+    __device__ int deep(int n) { return n < 2 ? n : deep(n - 1) * deep(n - 2) + 1; }
+    __global__ void everything(int* data, float* sums, unsigned char* bytes) {
+        __shared__ int tile[64];
+        int own[4] = {}, t = threadIdx.x;
+        own[t % 4] = tile[t] = data[data[t]] + clock64() / 7 % 1;
+        __syncthreads();
+        while (atomicCAS(data + 64, 0, 1)) {}
+        atomicExch(data + 64, 0);
+        atomicAdd(sums + t % 2, expf(__shfl_sync(~0u, tile[63 - t], t / 3)));
+        if (t % 5) bytes[3 * t] = own[data[0]] + deep(t % 4);
+    }"""
+    with yarpgpu.open("(device cpu)") as device:
+        sums = np.zeros(2, np.float32)
+        compile_on(device, source)["everything"](
+            np.zeros(65, "i4"), sums, np.zeros(192, "u1"), grid=1, block=64
+        )
+    assert sums.tolist() == [32, 32] and "@kernel(" in texts[-1]
+    for text in texts:
+        code = compile_object(text, ("aarch64-unknown-linux-gnu", "cortex-a78", ""))
+        assert code[:4] == b"\x7fELF" and int.from_bytes(code[18:20], "little") == 183  # EM_AARCH64

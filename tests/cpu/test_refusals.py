@@ -1,0 +1,61 @@
+"""What the cpu driver cannot run, it refuses at load, by name and line."""
+
+import pytest
+
+import yarpgpu
+
+TEMPLATE = """.version 7.8
+.target sm_80
+.address_size 64
+.extern .func cudaLaunchDeviceV2(); .extern .func elsewhere(); .extern .global .b32 foreign;
+.visible .entry _Z4finev() {{ ret; }}
+.visible .entry _ZN5space7refusedEv() {{
+    .reg .b32 r<9>; .reg .b64 d; .reg .f32 f<4>;
+    {}
+}}"""
+
+
+@pytest.fixture(scope="module")
+def cpu():
+    with yarpgpu.open("(device cpu)") as device:
+        yield device
+
+
+@pytest.mark.parametrize(
+    ("statement", "reason"),
+    [
+        ("tex.2d.v4.f32.f32 {f0, f1, f2, f3}, [d, {f0, f1}];", "textures and surfaces need a GPU"),
+        ("sust.b.1d.b32.trap [d, {r0}], {r1};", "textures and surfaces need a GPU"),
+        ("wmma.load.a.sync.aligned.row.m8n8k32.s4 {r0}, [d];", "tensor cores need a GPU"),
+        ("ldmatrix.sync.aligned.m8n8.x1.b16 {r0}, [d];", "tensor cores need a GPU"),
+        ("mov.u32 r0, %envreg1;", "grid-wide synchronisation needs a GPU"),
+        ("call.uni cudaLaunchDeviceV2, ();", "device-side launches"),
+        ("barrier.cluster.arrive;", "clusters"),
+        ("mov.u32 r0, %clusterid.x;", "clusters"),
+        ("bar.sync 1, 64;", "part of a block"),
+        ("call elsewhere;", "elsewhere is defined in another file"),
+        ("ld.global.u32 r0, [foreign];", "foreign is defined in another file"),
+        ("frobnicate.u32 r0, r1;", "frobnicate"),
+        ("add.sideways.u32 r0, r1, r2;", "sideways"),
+        ("ld.global.twice.u32 r0, [d];", "twice"),
+        ("add.u32 r0, r1;", "operands"),
+        ("add.u32 r0, r1, r99;", "r99 is not declared"),
+        ("bra NOWHERE;", "not a label"),
+        ("call;", "names no function"),
+    ],
+)
+def test_ptx(cpu, statement, reason):
+    with pytest.raises(yarpgpu.ProgramError) as caught:
+        cpu.compile(TEMPLATE.format(statement))
+    spelling = statement.split()[0].rstrip(";")
+    assert f":8: the cpu driver cannot run `{spelling}` in space::refused: " in str(caught.value)
+    assert reason in str(caught.value)
+
+
+def test_the_message_gives_the_line_of_the_source(cpu, compile_on):
+    source = """__global__ void sample(cudaTextureObject_t image, float* out) {
+        out[0] = 0;
+        out[1] = tex2D<float>(image, 0.5f, 0.5f);
+    }"""
+    with pytest.raises(yarpgpu.ProgramError, match=r":3\): the cpu driver cannot run `tex.2d.*` in sample: "):
+        compile_on(cpu, source)
