@@ -71,14 +71,16 @@ def optimise(text: str, target: tuple[str, str, str] | None = None) -> tuple[Any
 
 def compile_object(text: str, target: tuple[str, str, str] | None = None) -> bytes:
     module, machine = optimise(text, target)
-    return bytes(machine.emit_object(module))
+    with module:
+        return bytes(machine.emit_object(module))
 
 
 class Library:
     """An object file, linked into this process for as long as this lives."""
 
     def __init__(self, code: bytes) -> None:
-        empty = llvm.parse_assembly("", llvm.create_context())
+        # In the global context: the garbage collector might finalise one of its own before the engine.
+        empty = llvm.parse_assembly("")
         self._engine = llvm.create_mcjit_compiler(empty, _machine(host()))
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()

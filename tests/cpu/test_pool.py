@@ -110,6 +110,18 @@ device.close()"""
     assert python(script) == ["6500", "0", "10000"]
 
 
+def test_a_device_that_only_the_garbage_collector_frees():
+    script = """
+import gc
+for _ in range(5):
+    cycle = [yarpgpu.open("(device cpu)").compile(PTX)["count"]]
+    cycle.append(cycle)
+    print(count(cycle[0]))
+    del cycle
+    gc.collect()"""
+    assert python(script) == ["5000"] * 5
+
+
 def test_python_threads_share_a_device():
     with yarpgpu.open("(device cpu) (threads 3)") as device:
         kernel, totals = device.compile(PTX)["count"], []
