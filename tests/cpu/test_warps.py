@@ -85,6 +85,18 @@ def test_partners_in_another_round_of_a_loop(kernels):
     assert_array_equal(out, values[T ^ 1])
 
 
+def test_partners_that_came_through_another_barrier(kernels):
+    values, out = noise(64), blank(64)
+    kernels["after_different_barriers"](values, out, **LAUNCH)
+    assert_array_equal(out, np.where(values & 1, np.where(values & 1, values, -values)[::-1], values)[T ^ 1])
+
+
+def test_lanes_find_each_other_after_a_lock(kernels):
+    values, out = noise(64), blank(64)
+    kernels["around_a_lock"](values, out, **LAUNCH)
+    assert_array_equal(out, values.sum() + values[T ^ 7])
+
+
 @pytest.mark.parametrize("block", [(45, 1, 1), (5, 3, 3)])
 def test_lane_registers_with_a_partial_warp(kernels, block):
     out, lane = blank((45, 6), np.uint32), LANE[:45]

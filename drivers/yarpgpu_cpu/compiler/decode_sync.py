@@ -75,6 +75,7 @@ def _barrier(frame: Frame, instruction: Instruction) -> None:
     reduces = "red" in modifiers
     if "arrive" in modifiers or len(given) > (3 if reduces else 1):
         raise Unsupported("barriers for a part of a block are not supported")
+    code.kernel.splits_warps_at_barriers |= instruction.opcode == "barrier" and "aligned" not in modifiers
     if not reduces:
         allow(instruction, "cta", "sync", "aligned")
         code.suspend("barrier")

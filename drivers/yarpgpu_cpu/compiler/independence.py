@@ -2,7 +2,7 @@
 
 Lanes normally run in lockstep and slices one after another. That would hang a thread that spins on a lock or
 flag which its neighbour holds, and would miss a shuffle whose partner is on another path. In such a kernel
-each polling access first yields, and each warp operation becomes a rendezvous of the lanes it names.
+each polling access first yields, and such warp operations become a rendezvous of the lanes they name.
 """
 
 from __future__ import annotations
@@ -95,24 +95,33 @@ class _Rounds:
         return not (reads_back or self._moves_on(op.args))
 
 
-def warp_meets_across_arms(schedule: Schedule) -> bool:
-    """Whether a lane that a warp operation names may be elsewhere, on its way to a like one.
+def find_meetings(kernel: Kernel, schedule: Schedule) -> set[Instruction | None]:
+    """Warp operations that name a lane which may be elsewhere, on its way to a like one; and those others.
 
-    It may be in another arm of a branch, in another round of a loop, or in the remainder of an unrolled loop.
+    It may be in another arm of a branch, in another round of a loop, in the remainder of an unrolled loop, or
+    have come through another barrier.
     """
 
     def may_pair(a: Op, b: Op) -> bool:
         masks = a.args[-1], b.args[-1]
         return a.detail == b.detail and (masks[0] == masks[1] or any(isinstance(mask, Var) for mask in masks))
 
+    def up_to_barriers(starts: Iterable[Block]) -> dict[Block, None]:
+        return reachable(starts, lambda block: () if block.suspends else block.successors)
+
+    found: list[Op] = []
     for region in schedule.regions:
-        ops = {block: found for block in region.waiting if (found := list(filter(_names_lanes, block.ops)))}
-        for block, own in ops.items():
-            elsewhere = reachable(region.waiting[block], lambda b: () if b.suspends else b.successors)
-            theirs = [op for other in elsewhere for op in ops.get(other, ())]
-            if any(may_pair(a, b) for a in own if not _are_here(a.args[-1], block) for b in theirs):
-                return True
-    return False
+        for block, waiting in region.waiting.items():
+            own = [op for op in _naming_lanes([block]) if not _are_here(op.args[-1], block)]
+            theirs = _naming_lanes(up_to_barriers(waiting)) if own else []
+            found += (op for a in own for b in theirs if may_pair(a, b) for op in (a, b))
+            if block.suspends and kernel.splits_warps_at_barriers:
+                rivals = [other for other in up_to_barriers(waiting) if other.suspends]
+                parted = (
+                    [after for barrier in (block, *rivals) for after in barrier.successors] if rivals else []
+                )
+                found += _naming_lanes(reachable(parted, lambda block: block.successors))
+    return {op.origin for op in found}
 
 
 def _are_here(mask: Operand, block: Block) -> bool:
@@ -134,9 +143,19 @@ def _names_lanes(op: Op) -> bool:
     return op.kind == "warp" and op.detail.name != "activemask"
 
 
-def make_independent(kernel: Kernel, polls: set[Instruction | None]) -> None:
-    """Assumes a fresh translation."""
-    for block in all_blocks(kernel):
+def _naming_lanes(blocks: Iterable[Block]) -> list[Op]:
+    return [op for block in blocks for op in block.ops if _names_lanes(op)]
+
+
+def make_independent(kernel: Kernel, waits: set[Instruction | None]) -> None:
+    """`waits` are the polls and meetings. Assumes a fresh translation.
+
+    Lanes that have yielded stay apart up to the next barrier, so the warp operations there must meet too.
+    """
+    blocks = all_blocks(kernel)
+    yielding = [block for block in blocks if any(op.origin in waits for op in block.ops)]
+    apart = reachable(yielding, lambda block: () if block.suspends else block.successors)
+    for block in apart:
         ops, ending = block.ops, (block.exit, block.successors, block.condition)
         block.ops = []
         for op in ops:
@@ -152,7 +171,7 @@ def make_independent(kernel: Kernel, polls: set[Instruction | None]) -> None:
                 # Nobody may offer a new value until all have read the old ones.
                 block = _rendezvous(block, op, [mask], always_yield=True)
                 continue
-            if op.kind in ("load", "atomic") and op.origin in polls:
+            if op.kind in ("load", "atomic") and op.origin in waits:
                 block.exit, block.successors, block.condition = "yield", [Block()], None
                 block = block.successors[0]
             block.ops.append(op)

@@ -177,6 +177,8 @@ class Kernel:
     name: str
     blocks: list[Block]
     windows: list[Window]
+    splits_warps_at_barriers: bool = False
+    """It has a barrier without `.aligned`, which the lanes of a warp may reach at different instructions."""
 
     def ops(self) -> Iterator[Op]:
         return (op for block in self.blocks for op in block.ops)

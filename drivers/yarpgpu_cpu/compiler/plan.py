@@ -10,7 +10,7 @@ from yarpgpu_cpu.binary import Variant
 from yarpgpu_cpu.compiler import affine
 from yarpgpu_cpu.compiler.geometry import Geometry
 from yarpgpu_cpu.compiler.group_loads import group_loads
-from yarpgpu_cpu.compiler.independence import find_polls, make_independent, warp_meets_across_arms
+from yarpgpu_cpu.compiler.independence import find_meetings, find_polls, make_independent
 from yarpgpu_cpu.compiler.ir import Block, Const, Operand, Var
 from yarpgpu_cpu.compiler.liveness import live_in
 from yarpgpu_cpu.compiler.merge_stores import merge_stores
@@ -34,10 +34,10 @@ class Plan:
         self.module = module
         self.variant = variant
         self._run_passes(None)
-        polls = find_polls(self.kernel)
-        self.independent = bool(polls) or warp_meets_across_arms(self.shapes.schedule)
+        waits = find_polls(self.kernel) | find_meetings(self.kernel, self.shapes.schedule)
+        self.independent = bool(waits)
         if self.independent:
-            self._run_passes(polls)
+            self._run_passes(waits)
         self.roots = find_roots(self.kernel, variant.pointers) if variant.fast else {}
         merge_stores(self.kernel, self.shapes, self.roots, distinct=variant.distinct)
 
@@ -56,10 +56,10 @@ class Plan:
             lambda b: (v for group in self.load_groups[b] for v in group.assumes),
         )
 
-    def _run_passes(self, polls: set[Instruction | None] | None) -> None:
+    def _run_passes(self, waits: set[Instruction | None] | None) -> None:
         self.kernel = kernel = translate(self.module, self.module.functions[self.variant.kernel])
-        if polls is not None:
-            make_independent(kernel, polls)
+        if waits is not None:
+            make_independent(kernel, waits)
         structure(kernel)
         to_ssa(kernel)
         self.geometry = Geometry.choose(kernel, self.variant.block)

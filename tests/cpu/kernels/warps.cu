@@ -80,6 +80,36 @@ __global__ void across_rounds(const int* in, int* out, int rounds) {
         if (round == in[T] % rounds) out[T] = __shfl_xor_sync(ALL, in[T], 1);
 }
 
+__global__ void after_different_barriers(const int* in, int* out) {
+    __shared__ int tile[64];
+    int value = in[T];
+    if (value & 1) {
+        tile[T] = value;
+        asm volatile("barrier.sync 0; // one arm" ::: "memory");
+        value = tile[63 - T];
+    } else {
+        tile[T] = -value;
+        asm volatile("barrier.sync 0; // the other" ::: "memory");
+    }
+    out[T] = __shfl_xor_sync(ALL, value, 1);
+}
+
+// Only the middle phase parts the lanes.
+__global__ void around_a_lock(const int* in, int* out) {
+    __shared__ int lock, total;
+    int value = __shfl_xor_sync(ALL, in[T], 1);
+    if (T == 0) lock = total = 0;
+    __syncthreads();
+    while (atomicCAS(&lock, 0, 1)) {}
+    __threadfence_block();
+    *(volatile int*)&total += value;
+    __threadfence_block();
+    atomicExch(&lock, 0);
+    value = __shfl_xor_sync(ALL, value, 2);
+    __syncthreads();
+    out[T] = total + __shfl_xor_sync(ALL, value, 4);
+}
+
 __global__ void lane_registers(unsigned* out) {
     unsigned* row = out + 6 * T;
     asm("mov.u32 %0, %%laneid; mov.u32 %1, %%lanemask_lt; mov.u32 %2, %%lanemask_le; mov.u32 %3, %%lanemask_ge;"
