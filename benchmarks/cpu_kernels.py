@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from cpu_peers import NUMBA, Pocl
-from cpu_workloads import SOURCES, Workload, workloads
+from cpu_workloads import SOURCES, Workload, ours, workloads
 from harness import Case, measure, print_table, verdict
 
 import yarpgpu
@@ -16,18 +16,6 @@ import yarpgpu
 
 def own_copy(work: Workload) -> list[Any]:
     return [a.copy() if isinstance(a, np.ndarray) else a for a in work.arguments]
-
-
-def ours(gpu: yarpgpu.IGPUDevice, work: Workload) -> Case:
-    source = next(path for path in SOURCES if f"void {work.name}(" in path.read_text())
-    kernel = gpu.load(source)[work.name]
-    given = [gpu.array(a) if isinstance(a, np.ndarray) else a for a in work.arguments]
-
-    def run(_: None) -> None:
-        kernel(*given, grid=work.grid, block=work.block)
-        gpu.synchronize()
-
-    return Case("yarpgpu", run, lambda *_: work.is_right(given[work.output].numpy()))
 
 
 def peers(pocl: Pocl, work: Workload) -> list[Case]:

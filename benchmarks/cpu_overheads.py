@@ -10,8 +10,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from cpu_kernels import ours
-from cpu_workloads import SOURCES, workloads
+from cpu_workloads import SOURCES, ours, workloads
 from harness import Case, measure, print_table, verdict
 
 import yarpgpu

@@ -7,6 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from harness import Case
+
+import yarpgpu
 
 SOURCES = [Path(__file__).with_name(name) for name in ("workloads.cu", "more_workloads.cu")]
 W, H = 1920, 1080
@@ -22,6 +25,18 @@ class Workload(NamedTuple):
     is_right: Callable[[np.ndarray], bool]
     target: float
     """How many times faster than PoCL."""
+
+
+def ours(gpu: yarpgpu.IGPUDevice, work: Workload) -> Case:
+    source = next(path for path in SOURCES if f"void {work.name}(" in path.read_text())
+    kernel = gpu.load(source)[work.name]
+    given = [gpu.array(a) if isinstance(a, np.ndarray) else a for a in work.arguments]
+
+    def run(_: None) -> None:
+        kernel(*given, grid=work.grid, block=work.block)
+        gpu.synchronize()
+
+    return Case("yarpgpu", run, lambda *_: work.is_right(given[work.output].numpy()))
 
 
 def _equals(expected: np.ndarray) -> Callable[[np.ndarray], bool]:

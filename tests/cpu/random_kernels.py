@@ -7,15 +7,19 @@ through random control flow. On a GPU, this records the answers that the tests r
     python tests/cpu/random_kernels.py
 """
 
+import functools
 import hashlib
 import json
 import math
+import multiprocessing
 import random
 from pathlib import Path
 
 import numpy as np
+from tqdm import tqdm
 
 import yarpgpu
+from yarpgpu.program import compile_program
 
 ANSWERS = Path(__file__).with_name("random_kernels.json")
 RECORDED = 600
@@ -259,8 +263,10 @@ class Generator:
         if may_break:
             kinds += [lambda: f"if {self.condition()} {self.pick(['break', 'continue'])};"] * 2
         if self.returns_early:
+            # On a GPU, a thread that returns may first wait for its warp, and never count as arrived.
+            leave = 'asm volatile("exit;");' if self.synchronises else "return;"
             kinds.append(
-                lambda: f"if ({self.condition()} && {self.condition()}) {{ {self.finish()} return; }}"
+                lambda: f"if ({self.condition()} && {self.condition()}) {{ {self.finish()} {leave} }}"
             )
         if together and self.synchronises:
             kinds += [
@@ -322,8 +328,14 @@ def run(device, seed):
     return " ".join(hashlib.sha256(array.numpy()).hexdigest()[:8] for array in outputs.values())
 
 
+def precompile(seed, target):
+    compile_program(Generator(seed).source, target)
+
+
 if __name__ == "__main__":
-    with yarpgpu.open("(device cuda)") as gpu:
-        digests = [run(gpu, seed) for seed in range(RECORDED)]
-        record = {"device": gpu.capabilities.description, "digests": digests}
-    ANSWERS.write_text(json.dumps(record, indent=0) + "\n")
+    with yarpgpu.open("(device cuda)") as gpu, multiprocessing.get_context("spawn").Pool() as pool:
+        # Compiling takes most of the time, so other processes fill the cache ahead of this one.
+        ready = pool.imap(functools.partial(precompile, target=gpu.capabilities.target), range(RECORDED))
+        digests = [run(gpu, seed) for seed, _ in enumerate(tqdm(ready, total=RECORDED, mininterval=3))]
+        answers = {"device": gpu.capabilities.description, "digests": digests}
+    ANSWERS.write_text(json.dumps(answers, indent=0) + "\n")
