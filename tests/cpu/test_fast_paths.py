@@ -58,6 +58,14 @@ def test_a_pixels_stores_merge_unless_a_load_between_them_may_alias(index):
     assert strides(plan_of(body, distinct=False), "stores") == set()
 
 
+def test_stores_merge_where_each_has_a_pointer_of_its_own():
+    plan = plan_of(
+        """_Pragma("unroll 1") for (int i = 16 * h + x; i < w; i += step)
+            out[3 * i] = out[3 * i + 1] = out[3 * i + 2] = in[3 * i] + in[3 * i + 1] + in[3 * i + 2];"""
+    )
+    assert strides(plan, "store") == set()
+
+
 def test_a_stencil_is_checked_once_a_row():
     plan = plan_of(
         """int sum = 0;

@@ -50,9 +50,24 @@ class Sums:
             op, found = value.op, None
             if op and op.is_pure and depth and all(v.bits >= 8 for v in (value, *op.args[-2:])):
                 found = self._through(value, op, depth - 1)
+            elif op is None and depth and value.bits >= 8:
+                found = self._induction(value, depth - 1)
             assumes = (value,) * self._shapes[value].guarded
             self._known[value, depth] = found or Sum(frozenset([(value, 1)]), assumes=assumes)
         return self._known[value, depth]
+
+    def _induction(self, value: Var, depth: int) -> Sum | None:
+        """nvcc may give each channel of a pixel a pointer of its own, and step them all alike."""
+        loop = value.block.loop if value.block else None
+        if not loop or loop.header is not value.block:
+            return None
+        incoming = dict(next(phi for phi in loop.header.phis if phi.result is value).incoming)
+        again, (start,) = incoming.pop(loop.blocks[-1]), incoming.values()
+        op = again.op if isinstance(again, Var) else None
+        if not op or op.kind != "add" or value not in op.args:
+            return None
+        steps_so_far = loop, op.args[op.args[0] is value]
+        return _add(self.of(start, depth), Sum(frozenset([(steps_so_far, 1)])), 1)
 
     def _through(self, value: Var, op: Op, depth: int) -> Sum | None:
         match op.kind, op.args:
