@@ -162,7 +162,6 @@ class CpuDriver(Driver):
             self._heap,
             self._timeout,
             time.monotonic(),
-            [],
         )
         narrowed = [buffer for buffer, (begin, end) in hulls.items() if end - begin < len(buffer.data)]
         try:

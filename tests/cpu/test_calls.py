@@ -72,5 +72,9 @@ def test_goto_into_a_loop(kernels):
     check(kernels["tangled"], steps)
 
 
+def test_a_variadic_function(kernels):
+    check(kernels["variadic"], lambda value, thread: 20 + (0, 2 * value, 6 * value + 21)[thread % 3])
+
+
 def test_alloca(kernels):
     check(kernels["stack_allocation"], lambda value, _: sum(range(100, 101 + value % 9)))

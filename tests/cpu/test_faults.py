@@ -140,6 +140,12 @@ def test_other_faults(program, name, words, label):
     assert (Path(fault.file).name, fault.line) == ("faults.cu", line_of(label))
 
 
+def test_malloc_returns_null_while_the_heap_is_full(program):
+    counts = blank(2)
+    program["exhaust_heap"](counts, grid=1, block=1)
+    assert 0 < counts[0] == counts[1] < 20
+
+
 def test_many_threads_fault_at_once(program):
     for _ in range(50):
         fault = fault_of(program["fill"], blank(10), 0, 1, grid=100_000, block=64)

@@ -143,6 +143,21 @@ def test_a_call_tree_too_large_to_inline(every_device):
     assert after == [f(23, n) for n in before]
 
 
+def test_one_lane_of_each_group_is_elected(every_device):
+    if every_device.name != "cpu":
+        pytest.skip("it needs sm_90")
+    body = """
+        and.b32 r0, t, 24;  shl.b32 r0, 255, r0;
+        elect.sync n|p, r0;
+        @p add.u32 n, n, 100;
+        griddepcontrol.wait;"""
+    _, after = run(every_device, body)
+    for first in range(0, 50, 8):
+        group = after[first : first + 8]
+        (elected,) = (rank for rank, n in enumerate(group) if n >= 100)
+        assert {n % 100 for n in group} == {(first + elected) % 32}
+
+
 def test_an_index_past_a_jump_table_is_a_fault(every_device):
     if every_device.name != "cpu":
         pytest.skip("a GPU jumps anywhere")

@@ -8,7 +8,7 @@ from yarpgpu.program.ptx.syntax import TYPE_BITS, Instruction
 from yarpgpu_cpu.compiler.decode_memory import allow, operands
 from yarpgpu_cpu.compiler.frames import Frame
 from yarpgpu_cpu.compiler.ir import Collective, Const, Operand
-from yarpgpu_cpu.instructions import Unsupported
+from yarpgpu_cpu.instructions import Unsupported, look_up
 
 _REDUCTIONS = {f"{name}.{type_}" for name in ("add", "min", "max") for type_ in ("u32", "s32")}
 _REDUCTIONS |= {"and.b32", "or.b32", "xor.b32"}
@@ -66,6 +66,19 @@ def _active_mask(frame: Frame, instruction: Instruction) -> None:
     frame.write(operands(instruction, 1)[0], mask)
 
 
+def _elect(frame: Frame, instruction: Instruction) -> None:
+    """Any lane of the mask will do, as long as it is always the same. This is the highest."""
+    code = frame.code
+    allow(instruction, "sync")
+    destination, mask = operands(instruction, 2)
+    members = code.value(
+        "warp", 32, Const(1, 1), frame.read(mask, "b32"), detail=Collective("vote", "ballot")
+    )
+    leader = code.value("table", 32, members, detail=look_up("bfind", ("u32",)))
+    elected = code.compare("eq", code.binary("xor", leader, frame.symbol("%laneid")), 0)
+    frame.write_all(destination, [leader, elected], ("b32", "pred"))
+
+
 def _barrier(frame: Frame, instruction: Instruction) -> None:
     """Barriers that the whole block joins are all alike, so their number does not matter."""
     code, modifiers, given = frame.code, instruction.modifiers, instruction.operands
@@ -98,4 +111,5 @@ DECODERS: dict[str, Callable[[Frame, Instruction], None]] = {
     "match": _match,
     "redux": _reduce,
     "activemask": _active_mask,
+    "elect": _elect,
 }

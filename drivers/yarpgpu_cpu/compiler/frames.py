@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections import defaultdict
+from dataclasses import replace
 from itertools import pairwise
 
 from yarpgpu.program.ptx import syntax
@@ -99,6 +100,7 @@ class Frame:
         self.carry = self.registers["carry flag"] = Var(1, "carry")
 
         passed = () if function.is_kernel else (*function.parameters, *function.results)
+        passed = tuple(_with_size(variable, code.module) for variable in passed)
         self.variables = {variable.name: variable for variable in passed} | function.variables
         self.kernel_parameters: dict[str, int] = {}
         if function.is_kernel:
@@ -213,6 +215,15 @@ class Frame:
         if variable.is_extern:
             raise Unsupported(f"{name} is defined in another file, and the cpu driver does not link")
         return code.value("variable", 64, detail=variable_key(self.function, name))
+
+
+def _with_size(parameter: syntax.Variable, module: syntax.Module) -> syntax.Variable:
+    """The `...` of a variadic function is a byte array of no size. It gets room for any call's argument."""
+    if parameter.count:
+        return parameter
+    sizes = (v.size for f in module.functions.values() for v in f.variables.values() if v.space == "param")
+    size = max(sizes, default=0)
+    return replace(parameter, count=size + -size % parameter.alignment)
 
 
 def variable_key(function: syntax.Function, name: str) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from yarpgpu.program.ptx.syntax import Instruction
 
-LIBRARY = {"vprintf": 2, "malloc": 1, "free": 1, "__assertfail": 5}
+LIBRARY = {"vprintf": 2, "malloc": 1, "__cuda_syscall_aligned_malloc": 2, "free": 1, "__assertfail": 5}
 """The functions that the CUDA driver would link in, with their argument counts."""
 
 IRREGULAR = {
@@ -17,13 +17,15 @@ IRREGULAR = {
     "pointers",
     "Stack": "`alloca`, `stacksave`, `stackrestore`",
     "Barriers": "`bar` and `barrier` with `.sync` or `.red`, for a whole block; `bar.warp.sync`",
-    "Warp operations": "`shfl`, `vote`, `match`, `redux`, `activemask`",
+    "Warp operations": "`shfl`, `vote`, `match`, `redux`, `activemask`, `elect`",
     "Cooperative groups": "Blocks, tiles of any size and partitions, with `%reserved_smem_offset_1`",
     "Special registers": "`%tid`, `%ntid`, `%ctaid`, `%nctaid`, `%laneid`, `%lanemask_*`, `%warpid`, "
     "`%nwarpid`, `%smid`, `%nsmid`, `%gridid`, `%dynamic_smem_size`; `%clock*` and `%globaltimer*`, which "
     "count nanoseconds",
-    "Library calls": "`printf`, `assert`, `malloc`, `free`",
-    "Accepted without effect": "`prefetch`, `prefetchu`, `createpolicy`, `nanosleep`, `pmevent`",
+    "Library calls": "`printf`, `assert`, `malloc`, `free`; `__nv_aligned_device_malloc`, up to an "
+    "alignment of 256",
+    "Accepted without effect": "`prefetch`, `prefetchu`, `createpolicy`, `applypriority`, `discard`, "
+    "`griddepcontrol`, `nanosleep`, `pmevent`",
 }
 
 _NEED_A_GPU = {
@@ -40,6 +42,7 @@ REFUSED = {
     "Grid-wide synchronisation": "`%envreg`, which `grid.sync()` reads",
     "Device-side launches": "calls to the CUDA device runtime",
     "Barriers for part of a block": "`bar.arrive`, and `bar` with a thread count",
+    "128-bit scalars": "`ld`, `st` and `atom` with `.b128`",
     "Linking": "functions and variables that another file defines",
 }
 

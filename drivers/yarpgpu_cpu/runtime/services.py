@@ -5,11 +5,12 @@ from __future__ import annotations
 import ctypes
 import re
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from yarpgpu.driver import Argument, Dim3, KernelInfo, Span
+from yarpgpu.driver import Argument, Bytes, Dim3, KernelInfo, Span
 from yarpgpu.errors import DeviceError, KernelFault
 from yarpgpu_cpu import addresses
 from yarpgpu_cpu.binary import Binary, Site
@@ -21,35 +22,52 @@ if TYPE_CHECKING:
     from yarpgpu_cpu.module import Loaded
 
 _HEAP_BYTES = 1 << 30
+_HEAP_BLOCKS = addresses.SLOT_COUNT // 2
+"""A kernel that leaks must leave slots for arrays."""
 _HEAP_NAME = "a block from malloc"
 _VERBS = {"load": "reads", "store": "writes", "atomic": "updates"}
 
 
 class Heap:
-    """What kernels have taken with `malloc`. As on a GPU, it outlives the launch."""
+    """What kernels have taken with `malloc`. As on a GPU, it outlives the launch.
+
+    Freed memory is reused but never given back, since another worker may have looked it up a moment before.
+    """
 
     def __init__(self, space: AddressSpace) -> None:
         self._space = space
         self._used = 0
+        self._blocks: dict[int, tuple[Buffer, Bytes]] = {}
+        self._spare: dict[int, list[Bytes]] = defaultdict(list)
 
     def allocate(self, nbytes: int) -> int:
-        if not 0 < nbytes <= _HEAP_BYTES - self._used:
+        """Returns 0 where there is no room."""
+        capacity = max(1 << (nbytes - 1).bit_length(), 16)
+        if not nbytes or capacity > _HEAP_BYTES - self._used or len(self._blocks) >= _HEAP_BLOCKS:
             return 0
         try:
-            buffer = self._space.add(aligned(nbytes, zeroed=True), _HEAP_NAME)
+            memory = self._memory(capacity)
+            buffer = self._space.add(memory[:nbytes], _HEAP_NAME)
         except DeviceError:
             return 0
-        self._used += nbytes
+        self._used += capacity
+        self._blocks[buffer.start] = buffer, memory
         return buffer.start
 
-    def free(self, address: int) -> Buffer | None:
-        """The block that started at `address`, if there was one."""
-        buffer = self._space.find(address)
-        if not (buffer and buffer.name == _HEAP_NAME and buffer.start == address):
-            return None
-        self._space.remove(buffer)
-        self._used -= len(buffer.data)
-        return buffer
+    def _memory(self, capacity: int) -> Bytes:
+        try:
+            return self._spare[capacity].pop()
+        except IndexError:
+            return aligned(capacity, zeroed=True)
+
+    def free(self, address: int) -> bool:
+        """Whether a block started at `address`."""
+        if block := self._blocks.pop(address, None):
+            buffer, memory = block
+            self._space.remove(buffer)
+            self._used -= len(memory)
+            self._spare[len(memory)].append(memory)
+        return block is not None
 
 
 @dataclass(slots=True)
@@ -66,8 +84,6 @@ class Launch:
     heap: Heap
     timeout: float | None
     started: float
-    freed: list[Buffer | None]
-    """Kept until the end, since another worker may have looked a block up just before it was freed."""
 
     def __call__(self, worker: Worker) -> None:
         # At every call, since one that calls `malloc` or `printf` in a loop burns little fuel in much time.
@@ -105,13 +121,14 @@ class _Thread:
                 return self.print(self.argument(0), self.argument(1))
             case "malloc":
                 return self.launch.heap.allocate(self.argument(0))
+            case "__cuda_syscall_aligned_malloc":
+                # Every block starts at a multiple of 256. For more, the allocation fails, as any may.
+                return self.launch.heap.allocate(self.argument(0)) if self.argument(1) <= 256 else 0
             case "free":
-                if address := self.argument(0):
-                    self.launch.freed.append(block := self.launch.heap.free(address))
-                    if block is None:
-                        raise self.fault(
-                            f"frees {address:#x}, which malloc did not return, or which is free already"
-                        )
+                if (address := self.argument(0)) and not self.launch.heap.free(address):
+                    raise self.fault(
+                        f"frees {address:#x}, which malloc did not return, or which is free already"
+                    )
                 return 0
             case "__assertfail":
                 claim, file = (self.string(self.argument(n)).decode(errors="replace") for n in (0, 1))

@@ -1,3 +1,7 @@
+#ifndef __CUDACC_RTC__
+#include <stdarg.h>
+#endif
+
 #define T threadIdx.x
 
 __device__ int fibonacci(int n) { return n < 2 ? n : fibonacci(n - 1) + fibonacci(n - 2); }
@@ -80,6 +84,19 @@ odd:
 done:
     values[T] = steps;
 }
+
+__device__ __noinline__ int weigh(int count, ...) {
+    va_list rest;
+    va_start(rest, count);
+    int sum = 0;
+    while (count--) {
+        sum += va_arg(rest, int);
+        sum *= va_arg(rest, double);
+    }
+    va_end(rest);
+    return sum;
+}
+__global__ void variadic(int* values) { values[T] = weigh(T % 3, values[T], 2.0, 7, 3.0) + weigh(1, 5, 4.0); }
 
 __global__ void stack_allocation(int* values) {
     int count = 1 + values[T] % 9, sum = 0;

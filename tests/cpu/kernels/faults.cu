@@ -112,6 +112,15 @@ __global__ void after_free(int culprit) {
     if (THREAD == culprit) free(own);
     table[0] = fetch(own);
 }
+__global__ void exhaust_heap(int* counts) {
+    void* blocks[20];
+    for (int round = 0; round < 2; round++) {
+        int count = 0;
+        while (count < 20 && (blocks[count] = malloc(1 << 27))) count++;
+        counts[round] = count;
+        while (count) free(blocks[--count]);
+    }
+}
 __global__ void double_free(int culprit) {
     int* own = (int*)malloc(8);
     table[0] = fetch(own);

@@ -60,5 +60,8 @@ __global__ void heap(const int* counts, int* sums) {
     assert(sum >= 0);
     free(own);
     free(nullptr);
+    void* aligned = __nv_aligned_device_malloc(count, 128);
+    assert(aligned && (size_t)aligned % 128 == 0);
+    free(aligned);
     sums[T] = malloc(1ull << 50) ? -1 : sum;
 }
