@@ -191,6 +191,7 @@ def test_a_header_named_by_a_macro_is_never_stale(write, each_compiler):
     assert sorted(file.name for file in Path().iterdir()) == ["k.cu", "value.h"]
 
 
-def test_a_template_that_nothing_instantiates(compiler):
-    with pytest.raises(ProgramError, match=r"has no kernel.*instantiation"):
-        compile_program("template <class T> __global__ void k(T*) {}", CPU)
+def test_source_needs_a_kernel_or_a_template_of_one(compiler):
+    assert compile_program("template <class T> __global__ void k(T*) {}", CPU).kernels == ()
+    with pytest.raises(ProgramError, match="has no kernel"):
+        compile_program("template <class T> __device__ void helper(T*) {}", CPU)

@@ -3,41 +3,31 @@
 from __future__ import annotations
 
 import copy
-import functools
-import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from yarpgpu.compute.array import Shape, parse_dtype, parse_shape
-from yarpgpu.compute.fragment import ENTRY, Fragment
+from yarpgpu.compute.code import Code
+from yarpgpu.compute.fragment import Fragment
 from yarpgpu.compute.geometry import parse_dim3
-from yarpgpu.compute.kernel import Kernel, Module, Size, signature_of
+from yarpgpu.compute.kernel import Kernel, Size
+from yarpgpu.compute.messages import describe
 from yarpgpu.compute.plan import Binding, Plan
-from yarpgpu.compute.session import Session
 from yarpgpu.compute.settings import Settings
-from yarpgpu.compute.transfers import Transfers
-from yarpgpu.compute.values import pack_variable
-from yarpgpu.driver import KernelInfo, Span
-from yarpgpu.errors import ArgumentError, ProgramError
-from yarpgpu.program.model import Executable, VariableInfo
+from yarpgpu.compute.watch import Watch
+from yarpgpu.errors import ArgumentError, Error
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
-
-_Named = TypeVar("_Named", KernelInfo, VariableInfo)
 
 
 class Program:
     """Code on a device, from its `load` or `compile`. Iterating gives the names of its kernels."""
 
-    def __init__(self, session: Session, executable: Executable, settings: Callable[[], Settings]) -> None:
-        self._session = session
-        self._executable = executable
+    def __init__(self, code: Code, settings: Callable[[], Settings]) -> None:
+        self._code = code
+        self._session = code.session
         self._settings = settings
-        self._module = Module.load(session, executable.code)
-        self._kernels: dict[str, Kernel] = {}
         self._binding = Binding()
         self._parent: Program | None = None
         self._start_afresh()
@@ -45,12 +35,17 @@ class Program:
     @property
     def name(self) -> str:
         """The path as given, or the shipped program's name."""
-        return self._executable.name
+        return self._code.revision.base.name
 
     @property
     def origin(self) -> str:
         """Where the code that runs came from: the file's machine code, its PTX, a source beside it..."""
-        return self._executable.origin
+        return self._code.revision.executable.origin
+
+    @property
+    def reloads(self) -> int:
+        """How many reloads have taken effect, by `reload` or by `watch`."""
+        return self._code.reloads
 
     @property
     def input_type(self) -> str:
@@ -63,20 +58,51 @@ class Program:
         return len(self._fragment.inputs)
 
     def __getitem__(self, name: str) -> Kernel:
-        """A kernel, by its name as the source writes it or by its symbol."""
-        kernel = self._kernels.get(name) if isinstance(name, str) else None
-        if kernel is None:
-            info = self._find(name, self._executable.kernels, "kernel", signature_of)
-            with self._session.lock:
-                kernel = self._kernels.get(info.symbol) or Kernel(self._module, info)
-                self._kernels[name] = self._kernels[info.symbol] = kernel
-        return kernel
+        """A kernel, by its name as the source writes it, its signature or its symbol.
+
+        "reduce<float>" instantiates a template, which takes a compiler's time unless it is in the cache.
+        """
+        kernel = self._code.kernels.get(name) if isinstance(name, str) else None
+        return self._code.look_up(name) if kernel is None else kernel
 
     def __iter__(self) -> Iterator[str]:
-        return (info.name for info in self._executable.kernels)
+        return (info.name for info in self._code.revision.executable.kernels)
 
     def __contains__(self, name: object) -> bool:
-        return bool(_matches(name, self._executable.kernels))
+        """Whether it has such a kernel already. This instantiates nothing."""
+        return isinstance(name, str) and self._code.revision.has(name)
+
+    def variable(self, name: str, dtype: DTypeLike | None = None) -> Any:
+        """A NumPy copy of a `__constant__` or `__device__` variable, after all earlier launches. Blocks.
+
+        `dtype` is for a struct, and for a variable whose type the program does not tell.
+        """
+        with self._session.lock:
+            self._session.check_live("variable()")
+            return self._code.variables.read(name, dtype)
+
+    def reload(self) -> None:
+        """Load the files again, with the same options. Kernels and bound programs follow.
+
+        Raises ProgramError for a broken edit, and then the old code stays.
+        """
+        self._code.reload()
+
+    def watch(self, on_error: Callable[[Error], object] | None = None) -> None:
+        """Reload after each edit, on another thread, until `unwatch` or the end of the program or device.
+
+        A broken edit is passed to `on_error` on that thread, or else warned of, and the old code stays.
+        """
+        if on_error is not None and not callable(on_error):
+            raise ArgumentError(f"{self.name}, watch: on_error is {describe(on_error)}; pass a function")
+        with self._session.lock:
+            self._session.check_open()
+            self._code.on_error = on_error
+            self._code.watch = self._code.watch or Watch(self._code)
+
+    def unwatch(self) -> None:
+        """Stop watching, if it does. Waits for a compiler that is at work."""
+        self._code.unwatch()
 
     def bind(
         self,
@@ -104,7 +130,8 @@ class Program:
                 fixed[keyword] = parse_dim3(size, keyword, place, least=1)
         bound = copy.copy(self)
         bound._binding, bound._parent = self._binding._replace(**fixed), self
-        bound._start_afresh()
+        with self._session.lock:
+            bound._start_afresh()
         return bound
 
     def __repr__(self) -> str:
@@ -112,12 +139,13 @@ class Program:
 
     def _start_afresh(self) -> None:
         self._plans: dict[object, Plan] = {}
+        self._code.caches[self] = self._plans.clear
         self._series: list[Any] = []
         self._series_used = False
 
-    @functools.cached_property
+    @property
     def _fragment(self) -> Fragment:
-        return Fragment(self[ENTRY], self.name, self._executable.declarations)
+        return self._code.fragment
 
     def _extras(self, args: Any) -> Sequence[Any]:
         """The extra values for one `execute`, which also ends the series of `setargument` calls."""
@@ -139,11 +167,7 @@ class Program:
         self._series, self._series_used = series, False
 
     def _set_variable(self, name: str, value: Any, length: int | None) -> None:
-        variable = self._find(name, self._executable.variables, "variable", lambda known: known.name)
-        data = pack_variable(value, variable, length, f"{self.name}, variable {variable.name}")
-        span = self._session.driver.variable(self._module.handle, variable.symbol)
-        with Transfers(self._session) as transfers:
-            transfers.upload(Span(span.buffer, span.offset, len(data)), np.frombuffer(data, np.uint8))
+        self._code.variables.assign(name, value, length)
 
     def _check_values(self, values: Sequence[Any]) -> None:
         """Refuse a wrong value where it is given, and not at some later `execute`."""
@@ -161,33 +185,6 @@ class Program:
             raise ArgumentError(
                 f"{self.name}: bind has fixed its args, so {way} cannot set them; bind it again"
             )
-
-    def _find(self, name: Any, known: Sequence[_Named], kind: str, show: Callable[[_Named], str]) -> _Named:
-        found = _matches(name, known)
-        if len(found) == 1:
-            return found[0]
-        if found:
-            choices = "; ".join(f"{item.symbol!r} for {show(item)}" for item in found)
-            raise ProgramError(f"{self.name} has several {kind}s named {name!r}; use {choices}")
-        there_are = f"its {kind}s are: {'; '.join(map(show, known))}" if known else f"it has no {kind}s"
-        error = ProgramError if kind == "kernel" else ArgumentError
-        raise error(f"{self.name} has no {kind} {name!r}; {there_are}")
-
-
-def _matches(name: object, known: Sequence[_Named]) -> list[_Named]:
-    """By symbol, or else by full name, or else by a name that leaves out namespaces."""
-    if not isinstance(name, str):
-        return []
-    wanted = _squeezed(name)
-    return (
-        [item for item in known if item.symbol == name]
-        or [item for item in known if _squeezed(item.name) == wanted]
-        or [item for item in known if _squeezed(item.name).endswith(f"::{wanted}")]
-    )
-
-
-def _squeezed(name: str) -> str:
-    return re.sub(r"\s+", "", name)
 
 
 def _as_tuple(args: Any) -> tuple[Any, ...]:

@@ -79,8 +79,11 @@ def _portable_attempts(section: Portable, fitting: Cubin | None, request: Reques
     if source is None:
         request.refuse_options(section.fmad)
     if fitting:
-        return [lambda: _machine_code(fitting, section.interface, request)]
-    attempts: _Attempts = [lambda: request.from_ptx("embedded PTX", section.ptx, section.interface)]
+        code = Code("cubin", fitting.data, request.name)
+        return [lambda: request.executable("machine code", code, section.interface, source, section.ptx)]
+    attempts: _Attempts = [
+        lambda: request.from_ptx("embedded PTX", section.ptx, section.interface, source=source)
+    ]
     if source and gpu_of(request.target):
         # The PTX took the oldest GPU's side of each #if, which may be slow or empty.
         attempts.insert(0 if source.mentions("__CUDA_ARCH") else 1, lambda: _from_source(source, request))
@@ -101,7 +104,7 @@ def _plain_attempts(binary: Binary, fitting: Cubin | None, request: Request) -> 
     order = 1 if gpu_of(request.target) else -1
     attempts: _Attempts = [partial(from_own_ptx, "fatbin PTX", ptx) for ptx in binary.ptx[::order]]
     attempts += [partial(from_own_ptx, "debug PTX", ptx) for ptx in binary.debug_ptx[::order]]
-    beside = paths_beside(binary.file.path) if binary.cubins else []
+    beside = paths_beside(binary.file.path, request.inputs) if binary.cubins else []
     sources = [path for path in beside if path.suffix == ".cu"]
     if (request.defines or not request.fmad) and sources and not attempts:
         return [partial(sibling.stand_in, binary.cubins[0], sources[0], request)]
@@ -122,7 +125,7 @@ def _from_source(source: Source, request: Request) -> Executable:
         compiled = compile_for(source, f"the source in {request.name}", request.target)
     except ProgramError as error:
         raise Unusable(str(error).rstrip(".")) from None
-    return request.from_compiled("embedded source", compiled)
+    return request.from_compiled("embedded source", compiled, source)
 
 
 def _cannot_run(binary: Binary, request: Request, problems: list[str]) -> ProgramError:

@@ -24,7 +24,7 @@ from yarpgpu.program.source import Source
 _log = logging.getLogger(__name__)
 
 # Raise this when the same source and compiler would give another entry.
-_CACHE_FORMAT = "compiled 2"
+_CACHE_FORMAT = "compiled 3"
 # The CPU gets the same PTX from every toolkit: CUDA 13 starts here.
 _LOWEST_FOR_CPU = 75
 # The architectures that added something which source can ask for.
@@ -46,18 +46,26 @@ class Compiled(NamedTuple):
 
 def compile_for(source: Source, name: str, target: Target) -> Compiled:
     """Compile for one device: to machine code for a GPU, and to PTX with line numbers for any other."""
-    gpu = gpu_of(target)
-    candidates = compilers.available()
-    if gpu is None:
-        return _compile(source, name, candidates, machine=None, lowest=_LOWEST_FOR_CPU)
-    driver = target.cuda_version
-    usable = (compiler for compiler in candidates if driver is None or compiler.release[0] <= driver[0])
-    return _compile(source, name, usable, machine=gpu, lowest=None)
+    return _compile(source, name, *_choices(target))
+
+
+def ptx_for(source: Source, name: str, target: Target) -> str:
+    """Only the PTX of `compile_for`, for source that is compiled to be read and not to be run."""
+    return _compile(source, name, *_choices(target), described=False).ptx
 
 
 def compile_portable(source: Source, name: str, machine: Architecture) -> Compiled:
     """Compile to machine code for one GPU, and to PTX with line numbers for as many as can be."""
     return _compile(source, name, compilers.available(), machine, lowest=0)
+
+
+def _choices(target: Target) -> tuple[Iterable[Compiler], Architecture | None, int | None]:
+    gpu = gpu_of(target)
+    candidates = compilers.available()
+    if gpu is None:
+        return candidates, None, _LOWEST_FOR_CPU
+    driver = target.cuda_version
+    return (each for each in candidates if driver is None or each.release[0] <= driver[0]), gpu, None
 
 
 def _compile(
@@ -66,12 +74,13 @@ def _compile(
     candidates: Iterable[Compiler],
     machine: Architecture | None,
     lowest: int | None,
+    described: bool = True,
 ) -> Compiled:
     # All entries are looked for first, or a file with host code would fail in NVRTC at each load.
     keys = {}
     for compiler in candidates:
         key = cache.key(
-            _CACHE_FORMAT, compiler.identity, repr((machine, lowest)), json.dumps(source.to_json())
+            _CACHE_FORMAT, compiler.identity, repr((machine, lowest, described)), json.dumps(source.to_json())
         )
         if not source.trees and (entry := cache.read(key)):
             return _from_entry(entry)
@@ -83,7 +92,7 @@ def _compile(
     logs = {}
     for compiler, key in keys.items():
         try:
-            compiled = _compile_with(compiler, source, name, machine, lowest)
+            compiled = _compile_with(compiler, source, name, machine, lowest, described)
         except CompileError as error:
             logs[compiler.name] = str(error)
             continue
@@ -94,7 +103,12 @@ def _compile(
 
 
 def _compile_with(
-    compiler: Compiler, source: Source, name: str, machine: Architecture | None, lowest: int | None
+    compiler: Compiler,
+    source: Source,
+    name: str,
+    machine: Architecture | None,
+    lowest: int | None,
+    described: bool,
 ) -> Compiled:
     known, label = compiler.architectures(), f"{compiler.name} {dotted(compiler.release)}"
     cubin = None
@@ -113,6 +127,8 @@ def _compile_with(
         if machine:
             ladder = [*(step for step in ladder if step < machine), machine]
         architecture, (ptx, _) = _climb(compiler, source, ladder)
+    if not described:
+        return Compiled(ptx, None, Interface((), (), {}), label)
     interface = describe(ptx, f"{name} (PTX)")
     if cubin and Cubin(cubin, name).interface().layouts() != interface.layouts():
         raise ProgramError(

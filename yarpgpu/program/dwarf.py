@@ -37,7 +37,9 @@ def typed_interface(cubin: Cubin) -> Interface:
         kernels.append(_kernel(kernel, entry) if entry else kernel)
     for variable in interface.variables:
         entry = entries.get(cxx.plain_symbols(variable.symbol))
-        variables.append(replace(variable, type=_type_of(entry)) if entry else variable)
+        variables.append(
+            replace(variable, type=_type_of(entry), shape=_shape_of(entry)) if entry else variable
+        )
     return replace(interface, kernels=tuple(kernels), variables=tuple(variables))
 
 
@@ -85,6 +87,21 @@ def _type_of(owner: Any) -> CType:
         return CType("function", "void")
     known = cxx.built_in(name)
     return known if known and size in (None, known.size) else CType(name or "struct", "record", size)
+
+
+def _shape_of(owner: Any) -> tuple[int, ...]:
+    """The lengths of the array that an entry refers to, through any typedefs."""
+    if "DW_AT_type" not in owner.attributes:
+        return ()
+    entry = owner.get_DIE_from_attribute("DW_AT_type")
+    if entry.tag in ("DW_TAG_typedef", "DW_TAG_const_type", "DW_TAG_volatile_type"):
+        return _shape_of(entry)
+    if entry.tag != "DW_TAG_array_type":
+        return ()
+    lengths = (
+        _value(axis, "count") or (_value(axis, "upper_bound") or 0) + 1 for axis in entry.iter_children()
+    )
+    return (*lengths, *_shape_of(entry))
 
 
 def _enum_dtype(entry: Any, size: int) -> str:

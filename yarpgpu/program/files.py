@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 
 from yarpgpu.errors import ProgramError
 from yarpgpu.program import elf, fatbin
+from yarpgpu.program.inputs import Inputs
 from yarpgpu.program.request import is_ptx
 from yarpgpu.program.source import decode
 
@@ -33,20 +34,28 @@ def shipped_names() -> list[str]:
     return sorted(path.stem for path in _SHIPPED.glob("*.cubin"))
 
 
-def paths_beside(binary: Path) -> list[Path]:
+def paths_beside(binary: Path, inputs: Inputs | None = None) -> list[Path]:
     """The files that X.cubin may have been made from."""
-    return [path for suffix in (".ptx", ".cu") if (path := binary.with_suffix(suffix)).is_file()]
+    paths = [binary.with_suffix(suffix) for suffix in (".ptx", ".cu")]
+    if inputs:
+        for path in paths:
+            inputs.note(path)
+    return [path for path in paths if path.is_file()]
 
 
-def read_program(source: str | os.PathLike[str]) -> ProgramFile:
-    """Read a path, or a shipped program by its bare name."""
+def read_program(
+    source: str | os.PathLike[str], folder: Path = Path(), inputs: Inputs | None = None
+) -> ProgramFile:
+    """Read a path, which starts from `folder`, or a shipped program by its bare name."""
     if not isinstance(source, str | os.PathLike):
         raise ProgramError(f"a program is named by a path or a string, not by {type(source).__name__}.")
     name = os.fspath(source)
     is_shipped = isinstance(source, str) and name in shipped_names()
-    path = _SHIPPED / f"{name}.cubin" if is_shipped else Path(os.path.expanduser(name))  # noqa: PTH111
+    path = _SHIPPED / f"{name}.cubin" if is_shipped else folder / os.path.expanduser(name)  # noqa: PTH111
     if "\n" in name and "__global__" in name:
         raise ProgramError("`load` takes a path, and was given source text. Use `compile` for that.")
+    if inputs:
+        inputs.note(path)
     try:
         data = path.read_bytes()
     except FileNotFoundError:

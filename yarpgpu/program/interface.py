@@ -36,7 +36,7 @@ class Interface:
     def informed_by(self, other: Interface) -> Interface:
         """Add what another build of the same program knows: types, parameter names and indexing."""
         kernels = {cxx.plain_symbols(kernel.symbol): kernel for kernel in other.kernels}
-        types = {(cxx.plain_symbols(v.symbol), v.size): v.type for v in other.variables}
+        types = {(cxx.plain_symbols(v.symbol), v.size): v for v in other.variables if v.type}
 
         def informed(kernel: KernelInfo) -> KernelInfo:
             twin = kernels.get(cxx.plain_symbols(kernel.symbol))
@@ -48,10 +48,11 @@ class Interface:
             )
             return replace(kernel, parameters=parameters, indexing=kernel.indexing or twin.indexing)
 
-        variables = (
-            replace(v, type=types.get((cxx.plain_symbols(v.symbol), v.size)) or v.type)
-            for v in self.variables
-        )
+        def typed(variable: VariableInfo) -> VariableInfo:
+            twin = types.get((cxx.plain_symbols(variable.symbol), variable.size), variable)
+            return replace(variable, type=twin.type, shape=twin.shape)
+
+        variables = map(typed, self.variables)
         return Interface(tuple(map(informed, self.kernels)), tuple(variables), self.declarations)
 
     def to_json(self) -> dict[str, Any]:
@@ -63,7 +64,7 @@ class Interface:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Interface:
-        variables = (_make(VariableInfo, v, type=_type(v["type"])) for v in stored["variables"])
+        variables = map(_variable, stored["variables"])
         return cls(tuple(map(_kernel, stored["kernels"])), tuple(variables), dict(stored["declarations"]))
 
 
@@ -84,6 +85,12 @@ def _make(kind: Any, stored: dict[str, Any], **converted: Any) -> Any:
 
 def _type(stored: dict[str, Any] | None) -> CType | None:
     return _make(CType, stored, pointee=_type(stored["pointee"])) if stored else None
+
+
+def _variable(stored: dict[str, Any]) -> VariableInfo:
+    shape = None if stored.get("shape") is None else tuple(stored["shape"])
+    variable: VariableInfo = _make(VariableInfo, stored, type=_type(stored["type"]), shape=shape)
+    return variable
 
 
 def _kernel(stored: dict[str, Any]) -> KernelInfo:

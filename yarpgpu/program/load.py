@@ -15,6 +15,7 @@ from yarpgpu.errors import ProgramError
 from yarpgpu.program import binary, portable
 from yarpgpu.program.architecture import Architecture, gpu_of
 from yarpgpu.program.files import read_program
+from yarpgpu.program.inputs import Inputs
 from yarpgpu.program.model import Executable, Target
 from yarpgpu.program.request import Request, Unusable, is_ptx, no_kernels, warn
 from yarpgpu.program.source import decode, gather, macros
@@ -23,6 +24,73 @@ StrPath: TypeAlias = str | os.PathLike[str]
 
 DEFAULT_ARCHITECTURE = "sm_90"
 _TEXT_NAME = "<source>"
+
+
+class Recipe:
+    """The options of one load, kept so that it can be repeated from any working folder."""
+
+    def __init__(
+        self,
+        target: Target,
+        defines: Mapping[str, object] | None,
+        fmad: bool,
+        include_dirs: Iterable[StrPath],
+    ) -> None:
+        self._target = target
+        self._defines = macros(defines)
+        self._fmad = fmad
+        self._include_dirs = _folders(include_dirs)
+        self._home = _working_folder()
+
+    def load(self, source: StrPath, inputs: Inputs | None = None) -> Executable:
+        """As `load_program`. `inputs` learns of each file that is read, even where the load fails."""
+        file = read_program(source, self._folder, inputs)
+        request = self._request(file.name, inputs)
+        if file.kind == "cu":
+            return _from_source(file.text, file.path, request)
+        if file.kind == "ptx":
+            return _from_ptx(file.text, request)
+        executable = binary.resolve(binary.Binary.read(file), request)
+        untyped = [
+            k.name for k in executable.kernels if k.parameters and not any(p.type for p in k.parameters)
+        ]
+        if untyped:
+            warn(
+                f"{file.name} gives only the sizes of the parameters of {', '.join(untyped)}, so their "
+                "types go unchecked. Build it with `yarpgpu build`, or load the .cu file."
+            )
+        return executable
+
+    def compile(self, text: str, inputs: Inputs | None = None) -> Executable:
+        """As `compile_program`."""
+        if not isinstance(text, str):
+            raise ProgramError(f"source is a str, not {type(text).__name__}. For a file, use `load`.")
+        if "\0" in text.rstrip("\0"):
+            raise ProgramError(
+                "the source holds a NUL character, so it is not text. For a cubin, use `load`."
+            )
+        text = decode(text.rstrip("\0").encode("utf-8", "replace"))
+        request = self._request(_TEXT_NAME, inputs)
+        return (
+            _from_ptx(text, request)
+            if is_ptx(text)
+            else _from_source(text, self._folder / _TEXT_NAME, request)
+        )
+
+    @property
+    def _folder(self) -> Path:
+        """Where relative paths start. Until the working folder changes, messages show them as given."""
+        return Path() if _working_folder() == self._home else self._home
+
+    def _request(self, name: str, inputs: Inputs | None) -> Request:
+        target = self._target
+        if "ptx" not in target.languages:
+            raise ProgramError(
+                f"{name} is a CUDA program, and {target.architecture} runs {', '.join(target.languages)}. "
+                "Open a device that runs PTX."
+            )
+        folders = tuple(self._folder / folder for folder in self._include_dirs)
+        return Request(name, target, self._defines, self._fmad, folders, inputs)
 
 
 def load_program(
@@ -38,20 +106,7 @@ def load_program(
     Raises ProgramError, before any driver sees the file, where it is damaged or has nothing that the
     device can run.
     """
-    file = read_program(source)
-    request = _request(file.name, target, defines, fmad, include_dirs)
-    if file.kind == "cu":
-        return _from_source(file.text, file.path, request)
-    if file.kind == "ptx":
-        return _from_ptx(file.text, request)
-    executable = binary.resolve(binary.Binary.read(file), request)
-    untyped = [k.name for k in executable.kernels if k.parameters and not any(p.type for p in k.parameters)]
-    if untyped:
-        warn(
-            f"{file.name} gives only the sizes of the parameters of {', '.join(untyped)}, so their types go "
-            "unchecked. Build it with `yarpgpu build`, or load the .cu file."
-        )
-    return executable
+    return Recipe(target, defines, fmad, include_dirs).load(source)
 
 
 def compile_program(
@@ -63,13 +118,7 @@ def compile_program(
     include_dirs: Iterable[StrPath] = (),
 ) -> Executable:
     """Like `load_program`, for CUDA source or PTX. Quoted includes start from the working folder."""
-    if not isinstance(text, str):
-        raise ProgramError(f"source is a str, not {type(text).__name__}. For a file, use `load`.")
-    if "\0" in text.rstrip("\0"):
-        raise ProgramError("the source holds a NUL character, so it is not text. For a cubin, use `load`.")
-    text = decode(text.rstrip("\0").encode("utf-8", "replace"))
-    request = _request(_TEXT_NAME, target, defines, fmad, include_dirs)
-    return _from_ptx(text, request) if is_ptx(text) else _from_source(text, Path(_TEXT_NAME), request)
+    return Recipe(target, defines, fmad, include_dirs).compile(text)
 
 
 def build(
@@ -100,27 +149,23 @@ def build(
         )
     gathered = gather(file.text, file.path, macros(defines), fmad, _folders(include_dirs))
     compiled = compile_portable(gathered, file.name, Architecture.parse(arch))
-    if not compiled.interface.kernels or compiled.cubin is None:
+    kept = gathered if embed_source and not gathered.trees else None
+    if compiled.cubin is None or not (compiled.interface.kernels or (kept and kept.may_have_templates())):
         raise no_kernels(file.name)
     if embed_source and gathered.trees:
         warn(
             f"{file.name} includes a header through a macro, so {path} will hold its PTX but not its source."
         )
-    kept = gathered if embed_source and not gathered.trees else None
     section = portable.Portable(compiled.ptx, compiled.interface, compiled.compiler, fmad, kept)
     _replace_file(path, portable.embed(compiled.cubin, section))
     return path
 
 
-def _request(
-    name: str, target: Target, defines: Mapping[str, object] | None, fmad: bool, folders: Iterable[StrPath]
-) -> Request:
-    if "ptx" not in target.languages:
-        raise ProgramError(
-            f"{name} is a CUDA program, and {target.architecture} runs {', '.join(target.languages)}. "
-            "Open a device that runs PTX."
-        )
-    return Request(name, target, macros(defines), fmad, _folders(folders))
+def _working_folder() -> Path:
+    try:
+        return Path.cwd()
+    except FileNotFoundError:  # It was deleted, which is no obstacle to an absolute path.
+        return Path()
 
 
 def _folders(include_dirs: Iterable[StrPath]) -> tuple[StrPath, ...]:
@@ -130,14 +175,15 @@ def _folders(include_dirs: Iterable[StrPath]) -> tuple[StrPath, ...]:
 def _from_source(text: str, path: Path, request: Request) -> Executable:
     from yarpgpu.program.compile import compile_for
 
-    compiled = compile_for(request.source(text, path), request.name, request.target)
+    source = request.source(text, path)
+    compiled = compile_for(source, request.name, request.target)
     for kernel in compiled.interface.kernels:
         if kernel.parameters and not any(parameter.type for parameter in kernel.parameters):
             warn(
                 f"the parameter types of {kernel.name} go unchecked: they come from a debug build, and "
                 f"{request.name} has none. `nvcc -G -cubin` shows why."
             )
-    return request.from_compiled("source", compiled)
+    return request.from_compiled("source", compiled, source)
 
 
 def _from_ptx(text: str, request: Request) -> Executable:

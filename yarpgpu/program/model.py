@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+if TYPE_CHECKING:
+    from yarpgpu.program.source import Source
 
 Dim3: TypeAlias = tuple[int, int, int]
 
@@ -94,6 +97,8 @@ class VariableInfo:
     size: int
     type: CType | None = None
     """The variable's type or, for an array, that of its elements."""
+    shape: tuple[int, ...] | None = None
+    """An array's lengths, and () for any other variable. None where the program does not tell."""
 
 
 @dataclass(frozen=True)
@@ -109,3 +114,7 @@ class Executable:
     variables: tuple[VariableInfo, ...] = ()
     declarations: Mapping[str, str] = field(default_factory=dict)
     """What the source says of itself: `yarpgpu_input[] = "rgb"` gives {"input": "rgb"}."""
+    source: Source | None = field(default=None, repr=False)
+    """What the code is known to be compiled from, and so what templates can be instantiated from."""
+    ptx: str = field(default="", repr=False)
+    """The PTX of that source."""

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from yarpgpu.errors import ProgramError, YarpgpuWarning
 from yarpgpu.program.architecture import Architecture, gpu_of, ptx_misfit, ptx_too_new
+from yarpgpu.program.inputs import Inputs
 from yarpgpu.program.interface import Interface
 from yarpgpu.program.model import Code, Executable, Target
 from yarpgpu.program.source import Source, gather
@@ -34,23 +35,41 @@ class Request(NamedTuple):
     defines: Mapping[str, str]
     fmad: bool
     include_dirs: tuple[str | os.PathLike[str], ...]
+    inputs: Inputs | None = None
 
     def source(self, text: str, path: Path) -> Source:
-        return gather(text, path, self.defines, self.fmad, self.include_dirs)
+        return gather(text, path, self.defines, self.fmad, self.include_dirs, self.inputs)
 
-    def executable(self, origin: str, code: Code, interface: Interface) -> Executable:
-        if not interface.kernels:
+    def executable(
+        self, origin: str, code: Code, interface: Interface, source: Source | None = None, ptx: str = ""
+    ) -> Executable:
+        if not interface.kernels and not (source and source.may_have_templates()):
             raise no_kernels(self.name)
         return Executable(
-            self.name, origin, code, interface.kernels, interface.variables, interface.declarations
+            self.name,
+            origin,
+            code,
+            interface.kernels,
+            interface.variables,
+            interface.declarations,
+            source,
+            ptx,
         )
 
-    def from_compiled(self, origin: str, compiled: Compiled) -> Executable:
+    def from_compiled(self, origin: str, compiled: Compiled, source: Source | None = None) -> Executable:
         if compiled.cubin:
-            return self.executable(origin, Code("cubin", compiled.cubin, self.name), compiled.interface)
-        return self.from_ptx(origin, compiled.ptx, compiled.interface)
+            code = Code("cubin", compiled.cubin, self.name)
+            return self.executable(origin, code, compiled.interface, source, compiled.ptx)
+        return self.from_ptx(origin, compiled.ptx, compiled.interface, source=source)
 
-    def from_ptx(self, origin: str, ptx: str, interface: Interface, file: str | None = None) -> Executable:
+    def from_ptx(
+        self,
+        origin: str,
+        ptx: str,
+        interface: Interface,
+        file: str | None = None,
+        source: Source | None = None,
+    ) -> Executable:
         """Raises Unusable where the GPU cannot run this PTX. `file` is where it lies, if it is a file."""
         gpu = gpu_of(self.target)
         code = Code("ptx", ptx.encode("ascii", "replace"), file or f"{self.name} (PTX)")
@@ -63,7 +82,7 @@ class Request(NamedTuple):
                 if cubin is None:
                     raise Unusable(f"{file or 'its PTX'} {problem}")
                 code = Code("cubin", cubin, self.name)
-        return self.executable(origin, code, interface)
+        return self.executable(origin, code, interface, source, ptx)
 
     def _assemble(self, ptx: str, architecture: Architecture) -> bytes | None:
         """A driver takes machine code from any toolkit of its major release, but no newer PTX."""
@@ -108,8 +127,8 @@ def ptx_header(ptx: str, name: str) -> tuple[tuple[int, int], Architecture]:
 
 def no_kernels(name: str) -> ProgramError:
     return ProgramError(
-        f"{name} has no kernel. Check that the file is whole and has a __global__ function; a template needs "
-        "an instantiation, as in `template __global__ void reduce<float>(float*);`."
+        f"{name} has no kernel. Check that the file is whole and has a __global__ function. Without its "
+        "source, a template needs an instantiation, as in `template __global__ void reduce<float>(float*);`."
     )
 
 

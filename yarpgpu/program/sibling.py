@@ -63,10 +63,11 @@ def _load(cubin: Cubin, path: Path, request: Request) -> tuple[Executable, bool]
             is_proven = _compare_code(cubin, file.text, path, fmad)
             return request.from_ptx("sibling PTX", file.text, interface, file.name), is_proven
         source = request.source(file.text, path)
-        compiled = compile_for(source.with_options({}, fmad), file.name, request.target)
+        as_built = source.with_options({}, fmad)
+        compiled = compile_for(as_built, file.name, request.target)
         _compare_interfaces(cubin, compiled.interface, path)
         is_proven = _compare_code(cubin, replace(source, fmad=fmad), path, fmad)
-        return request.from_compiled("sibling source", compiled), is_proven
+        return request.from_compiled("sibling source", compiled, as_built), is_proven
     except ProgramError as error:
         raise Unusable(str(error).rstrip(".")) from None
 

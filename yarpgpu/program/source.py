@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from yarpgpu.errors import ProgramError
+from yarpgpu.program.inputs import Inputs
 
 MAIN_FILE = "main.cu"
 _STAGED_SOURCE = "source/yarpgpu-source.cu"
@@ -24,6 +25,7 @@ _INCLUDE = re.compile(
         [ \t]* (?: "([^"\n]+)" | <([^>\n]+)> | \S )""",
     re.VERBOSE | re.MULTILINE,
 )
+_HEADER_SUFFIXES = (".h", ".hpp", ".cuh", ".inc", ".inl")
 _MACRO_NAME = re.compile(r"[A-Za-z_]\w*(?:\([\w, .]*\))?", re.ASCII)
 
 
@@ -46,6 +48,10 @@ class Source:
 
     def mentions(self, word: str) -> bool:
         return any(word in text for text in (self.text, *self.headers.values(), *self.defines.values()))
+
+    def may_have_templates(self) -> bool:
+        """Whether a kernel may yet come of it, though it compiles to none."""
+        return bool(self.trees) or (self.mentions("template") and self.mentions("__global__"))
 
     def with_options(self, defines: Mapping[str, str], fmad: bool) -> Source:
         return replace(self, defines={**self.defines, **defines}, fmad=self.fmad and fmad)
@@ -131,6 +137,7 @@ def gather(
     defines: Mapping[str, str],
     fmad: bool,
     include_dirs: Iterable[str | os.PathLike[str]],
+    inputs: Inputs | None = None,
 ) -> Source:
     """Collect the headers of `text`, which lies at `path`.
 
@@ -149,7 +156,7 @@ def gather(
         for quoted, angled in _INCLUDE.findall(content):
             name = quoted or angled
             is_whole &= bool(name)
-            base, header = _find(name, [home, *folders[1:]] if quoted else folders[1:])
+            base, header = _find(name, [home, *folders[1:]] if quoted else folders[1:], inputs)
             if not base or not header:
                 continue
             reached.add(Path(os.path.commonpath([base, header])) if name[0] != "/" else header.parent)
@@ -164,13 +171,21 @@ def gather(
         return (str(number) / real.relative_to(tree)).as_posix()
 
     headers = {relative(header): content for header, content in found.items()}
+    if inputs and not is_whole:
+        # A macro may name any header, so those in the folders that are searched all count.
+        for folder in folders:
+            for header in folder.glob("*.*"):
+                if header.suffix in _HEADER_SUFFIXES:
+                    inputs.note(header)
     real_trees = [] if is_whole else list(map(str, trees))
     return Source(path.name, text, dict(defines), fmad, list(map(relative, folders)), headers, real_trees)
 
 
-def _find(name: str, folders: list[Path]) -> tuple[Path, Path] | tuple[None, None]:
+def _find(name: str, folders: list[Path], inputs: Inputs | None) -> tuple[Path, Path] | tuple[None, None]:
     for folder in folders:
         header = os.path.normpath(folder / name)
+        if inputs:
+            inputs.note(Path(header))
         if os.path.isfile(header):  # noqa: PTH113 (Path.is_file raises for a name that is too long)
             return folder, Path(header)
     return None, None

@@ -1,0 +1,51 @@
+import pytest
+
+from yarpgpu.program.names import KernelName
+
+
+@pytest.mark.parametrize(
+    ("text", "function", "parameters"),
+    [
+        ("reduce<float>", "reduce < float >", None),
+        (" ::a::b<A<B<int>>, -3> ", ":: a :: b < A < B < int > > , - 3 >", None),
+        ("k<(Mode)1, 8u>", "k < ( Mode ) 1 , 8u >", None),
+        ("void scale(unsigned int *x,\n int)", "scale", "( unsigned int * x , int )"),
+        ("k<>()", "k < >", "( )"),
+    ],
+)
+def test_names(text, function, parameters):
+    assert KernelName.parse(text) == (function, parameters)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "void",
+        "k<int",
+        "k<int>>",
+        "k<int>, j<int>",
+        "k<int>) + (j",
+        "k<(int>)",
+        "k(int)(1)",
+        "k j",
+        "k<int>;",
+        "k<int>//",
+        "k<int/**/>",
+        "k<int>\n#include <x>",
+        "k<int>\n%:include <x>",
+        "k<[]{ return 1; }()>",
+        "k<[]<% %>()>",
+        "k<a<:0:>>",
+        'k<"x">',
+        "k<'x'>",
+        "k<_Pragma(TEXT) int>",
+        "k<int\\\n>",
+        "k<int\0>",
+        "k<\ud800>",
+        "k<" + "a" * 5000 + ">",
+    ],
+    ids=lambda text: ascii(text[:24]),
+)
+def test_other_text_never_reaches_a_compiler(text):
+    assert KernelName.parse(text) is None
