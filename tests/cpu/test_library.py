@@ -1,6 +1,7 @@
 """What CUDA's headers and built-in library turn into."""
 
 import numpy as np
+import pytest
 from cpu.arrays import blank, noise
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -22,6 +23,8 @@ def test_maths_that_brings_tables_calls_and_directed_rounding(kernels):
 
 
 def test_128_bit_integers(kernels):
+    if "wide_integers" not in list(kernels):
+        pytest.skip("this compiler has no __int128")
     given, out = noise(23, np.uint64, below=1 << 63), blank((20, 3), np.uint64)
     kernels["wide_integers"](given, out, grid=1, block=20)
     n = given.tolist()

@@ -1,3 +1,4 @@
+#include "alloca.cuh"
 #ifndef __CUDACC_RTC__
 #include <stdarg.h>
 #endif

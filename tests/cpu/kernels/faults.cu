@@ -1,6 +1,8 @@
 // In each kernel one thread, the culprit, goes wrong. The tests find lines by the labels in comments.
 #include <assert.h>
 
+#include "alloca.cuh"
+
 #define THREAD ((blockIdx.y * gridDim.x + blockIdx.x) * 60 + (threadIdx.z * 3 + threadIdx.y) * 10 + threadIdx.x)
 #define INDEX (THREAD == culprit ? index : 0)
 

@@ -22,10 +22,12 @@ __global__ void maths(const double* in, double* out) {
     row[0] = sin(x), row[1] = pow(x, 0.3), row[2] = cosf(x), row[3] = expf(-1 / (float)x);
 }
 
+#if !defined(__CUDACC_RTC__) || defined(__CUDACC_RTC_INT128__)
 __global__ void wide_integers(const unsigned long long* in, unsigned long long* out) {
     unsigned __int128 product = (unsigned __int128)in[T] * in[T + 1] + in[T + 2];
     out[3 * T] = product, out[3 * T + 1] = product >> 64, out[3 * T + 2] = product % (in[T + 3] | 1);
 }
+#endif
 
 __global__ void tiles(const int* in, int* out) {
     auto tile = cg::tiled_partition<8>(cg::this_thread_block());
