@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import ctypes
 import math
 import os
 import time
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
 
 from yarpgpu.driver import Argument, Bytes, Capabilities, Code, Dim3, Driver, KernelInfo, Span, Target
 from yarpgpu.errors import ConfigError, DeviceError, ProgramError
@@ -62,10 +65,13 @@ class CpuDriver(Driver):
             f"{processor}, {self._threads} thread{'s' * (self._threads > 1)}",
             Target(("ptx",), triple.partition("-")[0]),
             host_is_device=True,
+            dlpack_device=(1, 0),
             max_shared_bytes=_MAX_SHARED_BYTES,
         )
         self._space = AddressSpace()
         self._heap = Heap(self._space)
+        self._addressed: set[Buffer] = set()
+        """Buffers that kernels may also reach through a pointer in a struct."""
         self._pool: Pool | None = None
         self._running: int | None = None
         """The process in which a launch is under way."""
@@ -87,7 +93,20 @@ class CpuDriver(Driver):
         return self._space.add(aligned(nbytes))
 
     def free(self, buffer: Buffer) -> None:
+        self._addressed.discard(buffer)
         self._space.remove(buffer)
+
+    def address(self, span: Span) -> int:
+        self._addressed.add(span.buffer)
+        return int(span.buffer.start + span.offset)
+
+    def borrow(self, address: int, nbytes: int, *, writable: bool) -> Buffer:
+        data = np.asarray(memoryview((ctypes.c_uint8 * nbytes).from_address(address)))
+        data.flags.writeable = writable
+        return self._space.add(data)
+
+    def lend(self, buffer: Buffer) -> tuple[int, object]:
+        return buffer.host, buffer.data
 
     def allocate_host(self, nbytes: int) -> Bytes:
         return aligned(nbytes)
@@ -143,6 +162,9 @@ class CpuDriver(Driver):
                 given = (buffer.start + begin).to_bytes(8, "little")
             values.append(given)
         distinct = len(hulls) == len(pointers) and _apart(hulls)
+        if self._addressed:
+            distinct = distinct and self._addressed.isdisjoint(hulls)
+            hulls = {buffer: hull for buffer, hull in hulls.items() if buffer not in self._addressed}
         loaded = module.specialise(
             Variant(info.symbol, block, tuple(pointers), distinct, not misalignment, self._fast)
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 from yarpgpu.driver import Bytes, Dim3
@@ -17,10 +18,13 @@ class Memory(NamedTuple):
 
 
 class Binding(ABC):
-    """One GPU's primary context. All but `push` and the facts about the GPU need it to be current."""
+    """One GPU's primary context. Calls on a stream may fail unless it is current, and most others do."""
 
     error: ClassVar[type[Exception]]
     """What a failed call raises. Its text names the call and the reason."""
+
+    index: int
+    """Which GPU."""
 
     @abstractmethod
     def __init__(self, index: int) -> None:
@@ -49,6 +53,9 @@ class Binding(ABC):
     @abstractmethod
     def destroy_stream(self, stream: Any) -> None:
         """The caller then drops the stream, while the context is still current."""
+
+    @abstractmethod
+    def stream_handle(self, stream: Any) -> int: ...
 
     @abstractmethod
     def synchronize(self, stream: Any) -> None: ...
@@ -94,6 +101,9 @@ class Binding(ABC):
         """The address and the size."""
 
     @abstractmethod
+    def max_block_threads(self, function: Any) -> int: ...
+
+    @abstractmethod
     def allow_shared(self, function: Any, nbytes: int) -> None:
         """Raise the function's limit of dynamic shared memory."""
 
@@ -102,3 +112,13 @@ class Binding(ABC):
         self, function: Any, grid: Dim3, block: Dim3, shared: int, parameters: bytes, stream: Any
     ) -> None:
         """`parameters` holds them all, each at its offset."""
+
+    def capture(self, work: Callable[[Any], None]) -> Any:
+        """A graph of what `work` puts on the stream it is given, or None if the binding has no graphs."""
+        return None
+
+    def launch_graph(self, graph: Any, stream: Any) -> None:
+        raise NotImplementedError
+
+    def destroy_graph(self, graph: Any) -> None:
+        raise NotImplementedError

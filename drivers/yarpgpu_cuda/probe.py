@@ -7,7 +7,7 @@ import sys
 
 from yarpgpu.errors import DeviceError, SetupError
 
-_LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
+LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
 _STUB_LIBRARY, _NO_DEVICE = 34, 100
 _INSTEAD = "or open (device cpu)"
 
@@ -15,10 +15,10 @@ _INSTEAD = "or open (device cpu)"
 def count_gpus() -> int:
     """Return how many GPUs CUDA shows, which is at least one, or raise why it shows none."""
     try:
-        cuda = ctypes.CDLL(_LIBRARY)
+        cuda = ctypes.CDLL(LIBRARY)
     except OSError:
         raise DeviceError(
-            f"there is no NVIDIA driver ({_LIBRARY} does not load); install one, {_INSTEAD}"
+            f"there is no NVIDIA driver ({LIBRARY} does not load); install one, {_INSTEAD}"
         ) from None
     count = ctypes.c_int()
     status = cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.byref(count))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from cuda.bindings import driver as cu
@@ -25,6 +26,7 @@ class _Stream(NamedTuple):
     parameters: memoryview
     size: ctypes.c_size_t
     extra: ctypes.Array[ctypes.c_void_p]
+    extra_address: int
 
 
 def _call(function: Any, *arguments: Any) -> Any:
@@ -46,6 +48,7 @@ class CudaBindings(Binding):
 
     def __init__(self, index: int) -> None:
         _call(cu.cuInit, 0)
+        self.index = index
         self._device = _call(cu.cuDeviceGet, index)
         self._context = _call(cu.cuDevicePrimaryCtxRetain, self._device)
 
@@ -77,10 +80,13 @@ class CudaBindings(Binding):
             cu.CU_LAUNCH_PARAM_END_AS_INT,
         )
         handle = _call(cu.cuStreamCreate, int(cu.CUstream_flags.CU_STREAM_NON_BLOCKING))
-        return _Stream(handle, memoryview(parameters).cast("B"), size, extra)
+        return _Stream(handle, memoryview(parameters).cast("B"), size, extra, ctypes.addressof(extra))
 
     def destroy_stream(self, stream: _Stream) -> None:
         _call(cu.cuStreamDestroy, stream.handle)
+
+    def stream_handle(self, stream: _Stream) -> int:
+        return int(stream.handle)
 
     def synchronize(self, stream: _Stream) -> None:
         _call(cu.cuStreamSynchronize, stream.handle)
@@ -136,6 +142,10 @@ class CudaBindings(Binding):
             raise _failure(cu.cuModuleGetGlobal, status)
         return int(pointer), size
 
+    def max_block_threads(self, function: Any) -> int:
+        which = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK
+        return int(_call(cu.cuFuncGetAttribute, which, function))
+
     def allow_shared(self, function: Any, nbytes: int) -> None:
         which = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         _call(cu.cuFuncSetAttribute, function, which, nbytes)
@@ -143,8 +153,37 @@ class CudaBindings(Binding):
     def launch(
         self, function: Any, grid: Dim3, block: Dim3, shared: int, parameters: bytes, stream: _Stream
     ) -> None:
-        stream.size.value = size = len(parameters)
-        stream.parameters[:size] = parameters
-        extra = ctypes.addressof(stream.extra) if size else 0
-        if status := cu.cuLaunchKernel(function, *grid, *block, shared, stream.handle, 0, extra)[0]:
+        handle, room, size, _, extra = stream
+        size.value = length = len(parameters)
+        room[:length] = parameters
+        # Spelled out, since a call with * builds a list first.
+        (gx, gy, gz), (bx, by, bz) = grid, block
+        if status := cu.cuLaunchKernel(function, gx, gy, gz, bx, by, bz, shared, handle, 0, length and extra)[
+            0
+        ]:
             raise _failure(cu.cuLaunchKernel, status)
+
+    def capture(self, work: Callable[[Any], None]) -> Any:
+        # A stream that no other library knows. Relaxed, since a finalizer may free memory meanwhile.
+        stream = self.create_stream()
+        try:
+            _call(
+                cu.cuStreamBeginCapture, stream.handle, cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+            )
+            try:
+                work(stream)
+            finally:
+                graph = _call(cu.cuStreamEndCapture, stream.handle)
+        finally:
+            self.destroy_stream(stream)
+        try:
+            return _call(cu.cuGraphInstantiate, graph, 0)
+        finally:
+            _call(cu.cuGraphDestroy, graph)
+
+    def launch_graph(self, graph: Any, stream: _Stream) -> None:
+        if status := cu.cuGraphLaunch(graph, stream.handle)[0]:
+            raise _failure(cu.cuGraphLaunch, status)
+
+    def destroy_graph(self, graph: Any) -> None:
+        _call(cu.cuGraphExecDestroy, graph)

@@ -18,6 +18,7 @@ class PyCuda(Binding):
 
     def __init__(self, index: int) -> None:
         cu.init()
+        self.index = index
         self._device = cu.Device(index)
         self._context = self._device.retain_primary_context()
 
@@ -41,6 +42,9 @@ class PyCuda(Binding):
 
     def destroy_stream(self, stream: Any) -> None:
         """Dropping it does that."""
+
+    def stream_handle(self, stream: Any) -> int:
+        return int(stream.handle)
 
     def synchronize(self, stream: Any) -> None:
         stream.synchronize()
@@ -84,6 +88,9 @@ class PyCuda(Binding):
     def variable(self, module: Any, symbol: str) -> tuple[int, int]:
         address, size = module.get_global(symbol)
         return int(address), size
+
+    def max_block_threads(self, function: Any) -> int:
+        return int(function.get_attribute(cu.function_attribute.MAX_THREADS_PER_BLOCK))
 
     def allow_shared(self, function: Any, nbytes: int) -> None:
         function.set_attribute(cu.function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES, nbytes)

@@ -1,4 +1,5 @@
 import functools
+from pathlib import Path
 
 import pytest
 
@@ -12,3 +13,8 @@ def build(gpu, compile_on):
 @pytest.fixture
 def bw(gpu):
     return gpu.load("bw")
+
+
+@pytest.fixture
+def kernels(build):
+    return build(Path(__file__).with_name("kernels.cu").read_text())

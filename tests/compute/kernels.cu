@@ -63,3 +63,21 @@ __global__ void negate(int* values) { values[threadIdx.x] *= -1; }
 
 __global__ void twice(int* value) { *value *= 2; }
 __global__ void twice(float* value) { *value *= 2; }
+
+extern "C" __global__ void aligned(int* out, int4 v, char c, double2 d, Body body)
+{
+    out[0] = v.x, out[1] = v.w, out[2] = c, out[3] = d.y, out[4] = body.mass;
+}
+
+struct Rows {
+    int n;
+    const float* in[2];
+    struct { float scale; float* values; } out;
+};
+
+extern "C" __global__ void combine(Rows rows, float* first)
+{
+    if (INDEX >= rows.n) return;
+    rows.out.values[INDEX] = rows.out.scale * (rows.in[0][INDEX] + (rows.in[1] ? rows.in[1][INDEX] : 0));
+    if (first && INDEX == 0) *first += 1;
+}

@@ -1,21 +1,16 @@
 """`program["name"](...)`: conversions, refusals, and the NumPy arrays that travel in and back."""
 
 import gc
-from pathlib import Path
 
 import numpy as np
 import pytest
 from compute.pictures import noise
 from numpy.testing import assert_array_equal
 
+import yarpgpu
 from yarpgpu import ArgumentError, ProgramError
 
 BODY = np.dtype([("kind", "i1"), ("mass", "f8"), ("speed", "f4")], align=True)
-
-
-@pytest.fixture
-def kernels(build):
-    return build(Path(__file__).with_name("kernels.cu").read_text())
 
 
 def floats(*shape):
@@ -38,8 +33,20 @@ def test_calls_on_device_arrays_run_in_order(gpu, kernels):
     assert_array_equal(y.numpy(), [55] * 4990 + [110] * 10)
 
 
-def test_scalars_convert_to_the_parameters_types(kernels):
-    out = np.zeros(7)
+@pytest.fixture(params=["numpy", "device"])
+def zeros(request, gpu):
+    """Calls on device arrays alone take a quicker way, which must check alike."""
+    return np.zeros if request.param == "numpy" else gpu.zeros
+
+
+def test_vectors_and_structs_are_aligned_as_in_c(kernels, zeros):
+    out = zeros(5, np.int32)
+    kernels["aligned"](out, (1, 2, 3, 4), 5, (0, 6), np.array((0, 7, 0), BODY)[()], threads=1)
+    assert_array_equal(out, [1, 4, 5, 6, 7])
+
+
+def test_scalars_convert_to_the_parameters_types(kernels, zeros):
+    out = zeros(7)
     kernels["scalars"](out, -128, 2**63, np.int64(-7), np.float32(0.5), True, (1, 2, 3, -4), threads=1)
     assert_array_equal(out, [-128, 2.0**63, -7, 0.5, 1, 1, -4])
 
@@ -55,6 +62,8 @@ def test_scalars_convert_to_the_parameters_types(kernels):
         (3, np.arange(2), "whole number"),
         (4, "1.5", "real number"),
         (4, 1j, "real number"),
+        (4, np.complex64(1), "real number"),
+        (4, np.ones(1), "real number"),
         (4, 10**400, "does not fit"),
         (5, 2, "0 to 1"),
         (6, (1, 2, 3), "4 numbers"),
@@ -62,24 +71,54 @@ def test_scalars_convert_to_the_parameters_types(kernels):
         (0, 4096, "pass a NumPy array"),
         (0, [0.0] * 7, "pass a NumPy array"),
         (0, np.zeros(7, np.float32), r"\(double\* out\): got an array of float32.*float64"),
-        (0, np.lib.stride_tricks.as_strided(np.zeros(1), (7,), (0,)), "share memory"),
+        (0, np.lib.stride_tricks.as_strided(np.zeros(1), (7,), (0,)), r"\(double\* out\).*share memory"),
     ],
 )
-def test_values_that_do_not_fit_are_refused(kernels, index, value, message):
-    arguments = [np.zeros(7), 0, 0, 0, 0.0, False, (0, 0, 0, 0)]
+def test_values_that_do_not_fit_are_refused(kernels, zeros, index, value, message):
+    arguments = [zeros(7), 0, 0, 0, 0.0, False, (0, 0, 0, 0)]
     arguments[index] = value
     with pytest.raises(ArgumentError, match=message):
         kernels["scalars"](*arguments, threads=1)
+    if "share memory" not in message:
+        with pytest.raises(ArgumentError, match=message):
+            kernels["scalars"].bind(*arguments, threads=1)
 
 
 def test_counts_ranges_and_device_dtypes_are_checked(gpu, kernels):
-    saxpy, x = kernels["saxpy"], floats(4)
+    saxpy, x = kernels["saxpy"], gpu.array(floats(4))
     with pytest.raises(ArgumentError, match=r"saxpy\(int n, float a, const float\* x, float\* y\) got 3"):
         saxpy(4, x, x, threads=4)
     with pytest.raises(ArgumentError, match="1e"):
         saxpy(4, 1e39, x, x, threads=4)
-    with pytest.raises(ArgumentError, match=r"float64.*float32"):
+    with pytest.raises(ArgumentError, match=r"\(const float\* x\): got an array of float64.*float32"):
         saxpy(4, 1, gpu.zeros(4), x, threads=4)
+    with pytest.raises(ArgumentError, match=r"\(int n\): 2147483648 does not fit"):
+        saxpy(2**31, 1, x, x, threads=4)
+
+
+def test_arrays_of_another_or_a_closed_device_are_refused(gpu, device_config, kernels):
+    x = gpu.array(floats(4))
+    with yarpgpu.open(device_config) as other:
+        y = other.array(floats(4))
+        with pytest.raises(ArgumentError, match=r"\(float\* y\): the array belongs to another"):
+            kernels["saxpy"](4, 1, x, y, threads=4)
+    with pytest.raises(ArgumentError, match=r"\(float\* y\): the array belongs to a closed"):
+        kernels["saxpy"](4, 1, x, y, threads=4)
+
+
+def test_a_size_that_equals_the_last_one_is_still_checked(kernels):
+    kernels["nothing"](threads=4, shared=0)
+    for keywords in ({"threads": 4.0}, {"threads": 4, "shared": 0.0}):
+        with pytest.raises(ArgumentError):
+            kernels["nothing"](**keywords)
+
+
+def test_a_list_of_sizes_may_change_between_calls(gpu, kernels):
+    out, threads = gpu.zeros(6, np.uint32), [32]
+    kernels["shape"](out, threads=threads)
+    threads[0] = 64
+    kernels["shape"](out, threads=threads)
+    assert out.numpy()[0] == 64
 
 
 def test_structs_go_by_size(kernels):
@@ -88,9 +127,9 @@ def test_structs_go_by_size(kernels):
     kernels["push"](5, np.array((2, 1.5, 4), BODY)[()], bodies, threads=5)
     assert_array_equal(bodies["speed"], np.arange(5) + 12)
     packed = np.zeros(5, [("kind", "i1"), ("mass", "f8"), ("speed", "f4")])
-    with pytest.raises(ArgumentError, match=r"13 bytes.*24 bytes"):
+    with pytest.raises(ArgumentError, match=r"\(Body by\).*13 bytes.*24 bytes"):
         kernels["push"](5, packed[0], bodies, threads=5)
-    with pytest.raises(ArgumentError, match="records of 24 bytes, not 13"):
+    with pytest.raises(ArgumentError, match=r"\(Body\* bodies\).*records of 24 bytes, not 13"):
         kernels["push"](5, bodies[0], packed, threads=5)
 
 

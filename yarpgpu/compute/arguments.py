@@ -10,10 +10,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from yarpgpu.compute.array import DeviceArray, check_writable, span_on
+from yarpgpu.compute.array import DeviceArray, as_device_array, check_device, check_writable, is_foreign
 from yarpgpu.compute.hostmemory import Array, address_of, as_bytes, is_packed, native, overlap
 from yarpgpu.compute.messages import describe
 from yarpgpu.compute.session import Session
+from yarpgpu.compute.structs import Struct
 from yarpgpu.compute.transfers import Transfers
 from yarpgpu.compute.values import element_dtype, packer
 from yarpgpu.driver import Argument, Span
@@ -32,7 +33,7 @@ class HostArgument(NamedTuple):
     place: str
 
 
-Checked: TypeAlias = Argument | HostArgument
+Checked: TypeAlias = bytes | DeviceArray | HostArgument | Struct
 Converter: TypeAlias = Callable[[Any], Checked]
 
 
@@ -46,33 +47,39 @@ class Pointer:
         self.const = self.pointee is not None and self.pointee.const
         self.dtype = element_dtype(self.pointee)
         self._count = self.pointee.count if self.pointee else 1
-        self._plain_dtype = self.dtype if self._count == 1 else None
+        self.plain_dtype = self.dtype if self._count == 1 else None
+        """An array of this dtype suits it, whatever its shape."""
         # float2 and float4 are aligned to their size, float3 only to a float.
         elements = self._count if self._count != 3 else 1
         self._alignment = 1 if self.dtype is None else min(16, self.dtype.itemsize * elements)
 
     def __call__(self, value: Any) -> Checked:
         if isinstance(value, DeviceArray):
-            if value._dtype is not self._plain_dtype:
+            if value._dtype is not self.plain_dtype:
                 self.check_elements(value._shape, value._dtype)
-            return self.span(value)
+            self.check_memory(value, written=not self.const)
+            return value
         if isinstance(value, np.ndarray):
             self.check_elements(value.shape, native(value.dtype))
             return HostArgument(np.asarray(value), self.const, self.place)
         if value is None:
             return _NULL
+        if is_foreign(value):
+            return self(as_device_array(self._session, value, self.place))
         raise ArgumentError(
             f"{self.place}: got {describe(value)}; pass a NumPy array, a device array or None"
         )
 
-    def span(self, array: DeviceArray) -> Span:
-        span = span_on(self._session, array, self.place)
+    def check_memory(self, array: DeviceArray, *, written: bool) -> None:
+        check_device(self._session, array, self.place)
+        if written:
+            array._check_writable(self.place)
+        span = array._span
         if span.offset % self._alignment:
             raise ArgumentError(
                 f"{self.place}: the slice starts {span.offset} bytes into its array; "
                 f"start it at a multiple of {self._alignment} bytes"
             )
-        return span
 
     def check_elements(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         if wanted := self._wanted_instead(shape, dtype):
@@ -90,6 +97,8 @@ class Pointer:
         if self.pointee is None or self.pointee.size is None:
             return None
         size, count = self.pointee.size, self._count
+        if self.pointee.dtype == "bfloat16" and dtype.kind == "f":
+            return "an array of bfloat16, or its bits as uint16"
         if self.dtype is None:
             # A struct may wrap one number, as __half does, or two, as a complex type does.
             return None if dtype.itemsize == size else f"records of {size} bytes, not {dtype.itemsize}"
@@ -121,15 +130,22 @@ def may_be_pointer(parameter: Parameter) -> bool:
 
 def converter(session: Session, parameter: Parameter, place: str) -> Converter:
     """Return the function that checks values for one parameter."""
-    if not may_be_pointer(parameter):
-        return packer(parameter.type, parameter.size, place)
-    pointer = Pointer(session, parameter.type, place)
-    if parameter.type:
-        return pointer
-    pack = packer(None, parameter.size, place)
-    return lambda value: (pointer if value is None or isinstance(value, np.ndarray | DeviceArray) else pack)(
-        value
-    )
+    ctype, size = parameter.type, parameter.size
+    if ctype and ctype.kind == "pointer":
+        return Pointer(session, ctype, place)
+    pack = packer(ctype, size, place)
+    if ctype and ctype.kind != "record":
+        return pack
+    pointer = Pointer(session, None, place) if may_be_pointer(parameter) else None
+
+    def convert(value: Any) -> Checked:
+        if isinstance(value, Struct):
+            return value._checked(session, size, place)
+        if pointer and (value is None or isinstance(value, np.ndarray | DeviceArray) or is_foreign(value)):
+            return pointer(value)
+        return pack(value)
+
+    return convert
 
 
 def place_on_device(arguments: Sequence[Checked], transfers: Transfers) -> list[Argument]:
@@ -152,7 +168,18 @@ def place_on_device(arguments: Sequence[Checked], transfers: Transfers) -> list[
                 "pass the very same array twice, a copy, or slices of a device array"
             )
     spans = {key: _send(leader, transfers) for key, leader in leaders.items()}
-    return [spans[key] if isinstance(a, HostArgument) else a for key, a in zip(keys, arguments, strict=True)]
+    return [
+        spans[key] if isinstance(argument, HostArgument) else _resident(argument, transfers)
+        for key, argument in zip(keys, arguments, strict=True)
+    ]
+
+
+def _resident(argument: bytes | DeviceArray | Struct, transfers: Transfers) -> Argument:
+    if isinstance(argument, Struct):
+        for array in argument._arrays:
+            array._use(transfers)
+        return argument._record.tobytes()
+    return argument if isinstance(argument, bytes) else argument._use(transfers)
 
 
 def _identity(array: Array) -> object:

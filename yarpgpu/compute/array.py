@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
 
 import numpy as np
 
+from yarpgpu.compute.futures import Future, start_read
 from yarpgpu.compute.hostmemory import Array, native, overlaps_itself
+from yarpgpu.compute.lease import Lease
 from yarpgpu.compute.messages import describe
-from yarpgpu.compute.pool import Block, Pool
 from yarpgpu.compute.session import Session
 from yarpgpu.compute.transfers import Transfers
 from yarpgpu.compute.values import convert_array
@@ -21,36 +22,26 @@ from yarpgpu.errors import ArgumentError
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
 
+    from yarpgpu.compute.dlpack import View
+
 Shape: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 
 
-class _Lease:
-    """Shared by an array and its slices. The memory goes back to the pool with the last of them."""
-
-    __slots__ = ("_block", "_pool")
-
-    def __init__(self, pool: Pool[Any], block: Block) -> None:
-        self._pool = pool
-        self._block = block
-
-    def __del__(self) -> None:
-        self._pool.give_back(self._block)
-
-
 class DeviceArray:
-    """A C-contiguous array on a device, from its `array`, `empty` or `zeros`, or from `execute`.
+    """A C-contiguous array on a device, from its `array`, `asarray`, `empty` or `zeros`, or from `execute`.
 
     Its memory lasts until the array and its slices are dropped, or the device is closed.
     """
 
-    __slots__ = ("__weakref__", "_dtype", "_lease", "_session", "_shape", "_span")
+    __slots__ = ("__weakref__", "_address", "_dtype", "_lease", "_session", "_shape", "_span")
 
     def __init__(
-        self, session: Session, lease: _Lease, span: Span, shape: tuple[int, ...], dtype: np.dtype[Any]
+        self, session: Session, lease: Lease, span: Span, shape: tuple[int, ...], dtype: np.dtype[Any]
     ) -> None:
         self._session = session
         self._lease = lease
         self._span = span
+        self._address = lease.address + span.offset
         self._shape = shape
         self._dtype = dtype
 
@@ -76,35 +67,66 @@ class DeviceArray:
 
     def numpy(self, out: Array | None = None) -> Array:
         """Copy to `out`, which may have any strides, or to a new array. Blocks."""
-        if out is not None:
-            self._check_twin(out, np.ndarray, "numpy(out=)")
-            check_writable(out, "numpy(out=)")
+        self._check_out(out, "numpy(out=)")
         session = self._session
         with session.lock:
-            session.check_open()
+            session.check_live("numpy()")
             if out is None:
                 out = session.result_array(self._shape, self._dtype)
+            session.backlog.flush()  # An earlier `numpy_async` may be bound for `out` too.
             with Transfers(session) as transfers:
-                transfers.download(np.asarray(out), self._span)
+                transfers.download(np.asarray(out), self._use(transfers))
         return out
+
+    def numpy_async(self, out: Array | None = None) -> Future:
+        """Start to copy what the array holds after all calls so far, and return at once.
+
+        Later calls may change or drop the array. Leave `out` alone until the future is done.
+        """
+        self._check_out(out, "numpy_async(out=)")
+        session = self._session
+        with session.lock:
+            session.check_live("numpy_async()")
+            if out is None:
+                out = session.result_array(self._shape, self._dtype)
+            if self._lease.sharing is None:
+                return start_read(session, self._span, out)
+            with Transfers(session) as transfers:
+                return start_read(session, self._use(transfers), out)
 
     def write(self, values: ArrayLike | DeviceArray) -> None:
         """Copy in an array of this shape and dtype, or a list that fits. The source is free on return."""
-        if not isinstance(values, np.ndarray | DeviceArray):
-            values = convert_array(values, self._dtype, "write")
-        self._check_twin(values, np.ndarray | DeviceArray, "write")
+        self._check_writable("write")
         session = self._session
         with session.lock:
             session.check_open()
+            values = as_source(session, values, "write")
+            if not isinstance(values, np.ndarray | DeviceArray):
+                values = convert_array(values, self._dtype, "write")
+            self._check_twin(values, np.ndarray | DeviceArray, "write")
             with Transfers(session) as transfers:
                 if isinstance(values, np.ndarray):
-                    transfers.upload(self._span, np.asarray(values))
-                else:
-                    source = span_on(session, values, "write")
-                    if spans_overlap(source, self._span):
-                        source = duplicate(session, transfers, source)
-                    if source.nbytes:
-                        session.driver.copy(self._span, source)
+                    transfers.upload(self._use(transfers), np.asarray(values))
+                    return
+                check_device(session, values, "write")
+                source = values._use(transfers)
+                if arrays_overlap(values, self):
+                    source = duplicate(transfers, source)
+                if source.nbytes:
+                    transfers.driver.copy(self._use(transfers), source)
+
+    def clear(self) -> None:
+        """Fill with zeros. May return at once."""
+        session = self._session
+        with session.lock:
+            if session.state.direct and self._lease.sharing is None and self._span.nbytes:
+                session.driver.clear(self._span)
+                return
+            session.check_open()
+            self._check_writable("clear")
+            if self._span.nbytes:
+                with Transfers(session) as transfers:
+                    transfers.driver.clear(self._use(transfers))
 
     def __getitem__(self, index: SupportsIndex | slice) -> DeviceArray:
         """A view of one item, or of a range of items, along the first axis."""
@@ -115,17 +137,17 @@ class DeviceArray:
         except (TypeError, ValueError):
             rows = None
         if isinstance(rows, int):
-            first, shape = rows, self._shape[1:]
+            first, count, shape = rows, 1, self._shape[1:]
         elif rows is not None and rows.step == 1:
-            first, shape = rows.start, (len(rows), *self._shape[1:])
+            first, count, shape = rows.start, len(rows), (len(rows), *self._shape[1:])
         else:
             raise ArgumentError(
                 f"a device array takes an integer or a slice without a step, on its first axis, "
                 f"not {index!r}; index its numpy() instead"
             )
-        itemsize = self._dtype.itemsize
-        offset = self._span.offset + first * math.prod(self._shape[1:]) * itemsize
-        span = Span(self._span.buffer, offset, math.prod(shape) * itemsize)
+        buffer, offset, nbytes = self._span
+        row_bytes = nbytes and nbytes // self._shape[0]
+        span = Span(buffer, offset + first * row_bytes, count * row_bytes)
         return DeviceArray(self._session, self._lease, span, shape, self._dtype)
 
     def __len__(self) -> int:
@@ -141,8 +163,73 @@ class DeviceArray:
             raise ValueError("a device array reaches NumPy only as a copy")
         return np.asarray(self.numpy(), dtype)
 
+    def __dlpack_device__(self) -> tuple[int, int]:
+        from yarpgpu.compute.exchange import device_of
+
+        return device_of(self._session)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        """For `torch.from_dlpack` and its like. The consumer keeps the memory, even past `close`."""
+        from yarpgpu.compute import dlpack, peers
+
+        device = self.__dlpack_device__()
+        if dl_device is not None and tuple(dl_device) != device:
+            if dl_device[0] != dlpack.CPU or copy is False:
+                raise BufferError(f"{self!r} is on DLPack device {device}, not {dl_device}; use numpy()")
+            return dlpack.capsule_of(self.numpy(), max_version)
+        array = self
+        if copy:
+            with self._session.lock:
+                self._session.check_live("sharing an array")
+                array = allocate(self._session, self._shape, self._dtype)
+            array.write(self)
+        return dlpack.write(array._lend(stream or peers.LEGACY_STREAM), device, max_version)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        from yarpgpu.compute import dlpack
+
+        device = self._session.capabilities.dlpack_device
+        if device is None or device[0] != dlpack.CUDA:
+            raise AttributeError(f"{self!r} is not in a GPU's memory, so it has no __cuda_array_interface__")
+        view = self._lend(None)
+        interface = dlpack.array_interface(view if self.nbytes else view._replace(address=0))
+        return {**interface, "stream": self._session.driver.stream_handle()}
+
     def __repr__(self) -> str:
         return f"<DeviceArray {self._dtype} {self._shape} on {self._session.name}>"
+
+    def _lend(self, stream: int | None) -> View:
+        from yarpgpu.compute import dlpack, exchange
+
+        with self._session.lock:
+            self._session.check_live("sharing an array")
+            sharing = exchange.lend(self._session, self._lease, stream)
+        address = sharing.address + self._span.offset
+        return dlpack.View(address, self._shape, self._dtype, None, sharing.read_only, self)
+
+    def _use(self, transfers: Transfers) -> Span:
+        transfers.use(self._lease)
+        return self._span
+
+    def _check_writable(self, place: str) -> None:
+        if self._lease.sharing and self._lease.sharing.read_only:
+            raise ArgumentError(
+                f"{place}: got {describe(self)} that is read-only, where it may be written; "
+                "pass a copy, from gpu.array, or make the pointer const"
+            )
+
+    def _check_out(self, out: Array | None, place: str) -> None:
+        if out is not None:
+            self._check_twin(out, np.ndarray, place)
+            check_writable(out, place)
 
     def _check_twin(self, other: Any, kinds: Any, place: str) -> None:
         if not isinstance(other, kinds) or other.shape != self._shape or native(other.dtype) != self._dtype:
@@ -152,29 +239,66 @@ class DeviceArray:
 def allocate(session: Session, shape: tuple[int, ...], dtype: np.dtype[Any]) -> DeviceArray:
     """An array with unspecified contents. Needs the session's lock."""
     nbytes = math.prod(shape) * dtype.itemsize
-    block, buffer = session.buffers.take(nbytes)
-    return DeviceArray(session, _Lease(session.buffers, block), Span(buffer, 0, nbytes), shape, dtype)
+    lease = Lease.from_pool(session, nbytes)
+    return DeviceArray(session, lease, Span(lease.buffer, 0, nbytes), shape, dtype)
 
 
-def span_on(session: Session, array: DeviceArray, place: str) -> Span:
-    """The array's memory, which must be this device's."""
+def is_foreign(value: object) -> bool:
+    """Whether this is an array of a library other than NumPy."""
+    if isinstance(value, np.ndarray | DeviceArray):
+        return False
+    # By its type first: reading the attribute may be slow, or fail.
+    name = "__cuda_array_interface__"
+    return hasattr(type(value), "__dlpack__") or hasattr(type(value), name) or hasattr(value, name)
+
+
+def as_device_array(session: Session, value: Any, place: str, stream: Any = None) -> DeviceArray:
+    """One of this device's arrays, or another library's memory as one."""
+    if isinstance(value, DeviceArray):
+        check_device(session, value, place)
+        return value
+    from yarpgpu.compute.exchange import borrow
+
+    with session.lock:
+        session.check_open()
+        lease, span, view = borrow(session, value, stream, place)
+        return DeviceArray(session, lease, span, view.shape, view.dtype)
+
+
+def as_source(session: Session, values: Any, place: str) -> Any:
+    """Values to copy from. Another library's array becomes NumPy's or the device's, by where it lies."""
+    if not is_foreign(values):
+        return values
+    from yarpgpu.compute import dlpack
+
+    if hasattr(values, "__dlpack__") and dlpack.device_of(values)[0] == dlpack.CPU:
+        try:
+            return np.from_dlpack(values)
+        except (BufferError, RuntimeError) as error:
+            raise ArgumentError(f"{place}: NumPy cannot read {describe(values)}: {error}") from error
+    return as_device_array(session, values, place)
+
+
+def check_device(session: Session, array: DeviceArray, place: str) -> None:
     if array._session is not session:
         owner = f"{'a closed' if array._session.closed else 'another'} {array._session.name} device"
         raise ArgumentError(f"{place}: the array belongs to {owner}; make one with this device's `array`")
-    return array._span
 
 
-def duplicate(session: Session, transfers: Transfers, span: Span) -> Span:
+def duplicate(transfers: Transfers, span: Span) -> Span:
     """A copy of device memory that lasts for one call."""
     copy = transfers.scratch(span.nbytes)
-    session.driver.copy(copy, span)
+    transfers.driver.copy(copy, span)
     return copy
 
 
-def spans_overlap(first: Span, second: Span) -> bool:
-    return first.buffer is second.buffer and max(first.offset, second.offset) < min(
-        first.offset + first.nbytes, second.offset + second.nbytes
-    )
+def arrays_overlap(first: DeviceArray, second: DeviceArray) -> bool:
+    distance = second._span.offset - first._span.offset
+    if first._lease is not second._lease:
+        if not (first._lease.sharing and second._lease.sharing):
+            return False
+        distance += second._lease.sharing.address - first._lease.sharing.address
+    return max(0, distance) < min(first._span.nbytes, distance + second._span.nbytes)
 
 
 def check_writable(array: Array, place: str) -> None:

@@ -9,17 +9,32 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from yarpgpu.compute.array import DeviceArray, Shape, allocate, parse_dtype, parse_shape
+from yarpgpu.compute.array import (
+    DeviceArray,
+    Shape,
+    allocate,
+    as_device_array,
+    as_source,
+    is_foreign,
+    parse_dtype,
+    parse_shape,
+)
+from yarpgpu.compute.code import Code
 from yarpgpu.compute.execute import execute
+from yarpgpu.compute.futures import Event
+from yarpgpu.compute.graph import Graph
 from yarpgpu.compute.hostmemory import Array, HostLease
 from yarpgpu.compute.messages import describe
 from yarpgpu.compute.program import Program
 from yarpgpu.compute.session import Session
 from yarpgpu.compute.settings import DEFAULT_SIDE, Settings, whole_number
+from yarpgpu.compute.structs import Struct
 from yarpgpu.compute.values import convert_array
+from yarpgpu.compute.watch import stop_watching
 from yarpgpu.dev.interfaces import IGPUDevice
 from yarpgpu.driver import Capabilities, Driver
 from yarpgpu.errors import ArgumentError
+from yarpgpu.program.load import Recipe
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
@@ -82,12 +97,8 @@ class GPUDevice(IGPUDevice):
         fmad: bool = True,
         include_dirs: Sequence[str | os.PathLike[str]] = (),
     ) -> Program:
-        from yarpgpu.program import load_program
-
-        self._session.check_open()
-        target = self.capabilities.target
-        executable = load_program(name, target, defines=defines, fmad=fmad, include_dirs=include_dirs)
-        return Program(self._session, executable, lambda: self._settings)
+        recipe = Recipe(self.capabilities.target, defines, fmad, include_dirs)
+        return Program(Code(self._session, lambda inputs: recipe.load(name, inputs)), lambda: self._settings)
 
     def compile(
         self,
@@ -97,12 +108,9 @@ class GPUDevice(IGPUDevice):
         fmad: bool = True,
         include_dirs: Sequence[str | os.PathLike[str]] = (),
     ) -> Program:
-        from yarpgpu.program import compile_program
-
-        self._session.check_open()
-        target = self.capabilities.target
-        executable = compile_program(text, target, defines=defines, fmad=fmad, include_dirs=include_dirs)
-        return Program(self._session, executable, lambda: self._settings)
+        recipe = Recipe(self.capabilities.target, defines, fmad, include_dirs)
+        code = Code(self._session, lambda inputs: recipe.compile(text, inputs))
+        return Program(code, lambda: self._settings)
 
     def setargument(self, prog: Program, *name_and_value: Any) -> None:
         with self._session.lock:
@@ -126,7 +134,8 @@ class GPUDevice(IGPUDevice):
             return execute(prog, self._settings, images, out, args)
 
     def array(self, values: ArrayLike | DeviceArray, dtype: DTypeLike | None = None) -> DeviceArray:
-        if dtype is not None:
+        values = as_source(self._session, values, "array")
+        if dtype is not None and not (isinstance(values, DeviceArray) and values.dtype == dtype):
             values = convert_array(values, parse_dtype(dtype, "array"), "array")
         elif not isinstance(values, DeviceArray):
             try:
@@ -137,14 +146,26 @@ class GPUDevice(IGPUDevice):
         array.write(values)
         return array
 
+    def asarray(self, array: Any, *, stream: Any = None) -> DeviceArray:
+        self._session.check_open()
+        if not isinstance(array, np.ndarray | DeviceArray) and not is_foreign(array):
+            raise ArgumentError(
+                f"asarray: got {describe(array)}; pass an array that has __dlpack__ or "
+                "__cuda_array_interface__, or copy the values with gpu.array"
+            )
+        return as_device_array(self._session, array, "asarray", stream)
+
+    def struct(self, dtype: DTypeLike, /, **fields: Any) -> Struct:
+        with self._session.lock:
+            self._session.check_open()
+            return Struct(self._session, parse_dtype(dtype, "struct"), fields)
+
     def empty(self, shape: Shape, dtype: DTypeLike = np.float64) -> DeviceArray:
         return self._allocate(shape, dtype, "empty")
 
     def zeros(self, shape: Shape, dtype: DTypeLike = np.float64) -> DeviceArray:
-        with self._session.lock:
-            array = self._allocate(shape, dtype, "zeros")
-            if array.nbytes:
-                self._session.driver.clear(array._span)
+        array = self._allocate(shape, dtype, "zeros")
+        array.clear()
         return array
 
     def host_array(self, shape: Shape, dtype: DTypeLike = np.float64) -> Array:
@@ -155,12 +176,23 @@ class GPUDevice(IGPUDevice):
         memory.fill(0)
         return HostLease(memory).array(lengths, element)
 
+    def record(self) -> Graph:
+        self._session.check_open()
+        return Graph(self._session)
+
+    def event(self) -> Event:
+        with self._session.lock:
+            self._session.check_live("event()")
+            self._session.backlog.tidy()
+            return Event(self._session, self._session.driver.record_event(timed=True))
+
     def synchronize(self) -> None:
         with self._session.lock:
-            self._session.check_open()
-            self._session.driver.synchronize()
+            self._session.check_live("synchronize()")
+            self._session.backlog.drain()
 
     def close(self) -> None:
+        stop_watching(self._session)
         self._session.close()
 
     def __repr__(self) -> str:

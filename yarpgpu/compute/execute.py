@@ -9,7 +9,7 @@ import numpy as np
 
 from yarpgpu.compute import frames
 from yarpgpu.compute.arguments import Checked, Pointer, place_on_device
-from yarpgpu.compute.array import DeviceArray, allocate, check_writable, duplicate, spans_overlap
+from yarpgpu.compute.array import DeviceArray, allocate, arrays_overlap, check_writable, duplicate
 from yarpgpu.compute.fragment import Fragment
 from yarpgpu.compute.frames import Frame
 from yarpgpu.compute.hostmemory import native
@@ -40,7 +40,7 @@ def execute(program: Program, settings: Settings, images: Sequence[Any], out: An
     if frames.is_pillow(out):
         target = np.empty(*frames.pillow_layout(out, f"{program.name}: out"))
     elif out is not None:
-        target = frames.as_frame(out, f"{program.name}: out")
+        target = frames.as_frame(program._session, out, f"{program.name}: out")
         if isinstance(target, np.ndarray):
             check_writable(target, f"{program.name}: out")
     checked, out_size = _check_extras(program, extras, target)
@@ -51,7 +51,7 @@ def execute(program: Program, settings: Settings, images: Sequence[Any], out: An
         session = program._session
         on_device = isinstance(inputs[0], DeviceArray)
         target = allocate(session, *plan.result) if on_device else session.result_array(*plan.result)
-    _run(fragment, plan, checked, inputs, target, is_new=is_new)
+    _run(program, plan, checked, inputs, target, is_new=is_new)
 
     if out is None:
         return frames.like(images[0], target)
@@ -68,7 +68,9 @@ def _input_frame(fragment: Fragment, index: int, image: Any, settings: Settings)
 
         channels = 3 if image.mode in ("P", "PA") else len(image.getbands())
         return from_pillow(image, fragment.input_format(index, settings).pixel_type(channels))
-    return frames.as_frame(image, f"{fragment.program}: the {'second ' * index}input")
+    return frames.as_frame(
+        fragment.kernel._session, image, f"{fragment.program}: the {'second ' * index}input"
+    )
 
 
 def _check_extras(
@@ -115,32 +117,39 @@ def _layout(frame: Frame) -> Layout:
 
 
 def _run(
-    fragment: Fragment, plan: Plan, extras: list[Checked], inputs: list[Frame], out: Frame, *, is_new: bool
+    program: Program, plan: Plan, extras: list[Checked], inputs: list[Frame], out: Frame, *, is_new: bool
 ) -> None:
-    session = fragment.kernel._session
+    fragment = program._fragment
     host_out = out if isinstance(out, np.ndarray) else None
-    out_span = fragment.output.span(out) if isinstance(out, DeviceArray) else None
+    if isinstance(out, DeviceArray):
+        fragment.output.check_memory(out, written=True)
 
     def send(frame: Frame, pointer: Pointer) -> Span:
         # A kernel may use an input that is not const as scratch space; the caller's frame stays as it was.
         untouched = pointer.const or fragment.streaming
         if isinstance(frame, np.ndarray):
             return transfers.read_only(frame) if untouched else transfers.private_copy(frame)
-        span = pointer.span(frame)
-        if untouched and not (out_span and spans_overlap(span, out_span)):
+        pointer.check_memory(frame, written=False)
+        span = frame._use(transfers)
+        if untouched and not (isinstance(out, DeviceArray) and arrays_overlap(frame, out)):
             return span
-        return duplicate(session, transfers, span)
+        return duplicate(transfers, span)
 
-    with Transfers(session, result=None if is_new else host_out) as transfers:
+    with Transfers(program._session, result=None if is_new else host_out) as transfers:
         arguments = place_on_device(extras, transfers) if extras else []
         arguments += plan.size_arguments
         if fragment.streaming:
             transfers.allow_direct_access()
         arguments += map(send, inputs, fragment.inputs)
-        if host_out is not None:
-            arguments.append(transfers.write_only(host_out, clear=not plan.fills_output, is_new=is_new))
-        elif out_span is not None:
+        if isinstance(out, np.ndarray):
+            arguments.append(transfers.write_only(out, clear=not plan.fills_output, is_new=is_new))
+        else:
+            arguments.append(out._use(transfers))
             if is_new and not plan.fills_output:
-                session.driver.clear(out_span)
-            arguments.append(out_span)
-        session.driver.launch(fragment.kernel._handle, plan.grid, plan.block, 0, arguments)
+                transfers.driver.clear(out._span)
+        fragment.kernel._issue(
+            transfers,
+            (plan.grid, plan.block, 0),
+            arguments,
+            lambda: program._fragment.declarations == fragment.declarations,
+        )

@@ -24,7 +24,7 @@ class Fragment:
     def __init__(self, kernel: Kernel, program: str, declarations: Mapping[str, str]) -> None:
         self.kernel = kernel
         self.program = program
-        self._declarations = declarations
+        self.declarations = declarations
         parameters = kernel._info.parameters
         places = [place_of(program, index, parameter) for index, parameter in enumerate(parameters)]
         first = len(parameters)
@@ -75,19 +75,19 @@ class Fragment:
         return (str(first.dtype), first.bpp) == (str(other.dtype), other.bpp)
 
     def _choice(self, key: str, *allowed: str) -> str:
-        text = self._declarations.get(key)
+        text = self.declarations.get(key)
         if text is not None and text.strip().lower() not in allowed:
             raise ProgramError(f"{self.program} declares yarpgpu_{key} {text!r}; use {' or '.join(allowed)}")
         return (text or "").strip().lower()
 
     def _count(self, key: str) -> int:
-        text = self._declarations.get(key, "1").strip()
+        text = self.declarations.get(key, "1").strip()
         if not (text.isascii() and text.isdigit() and int(text)):
             raise ProgramError(f"{self.program} declares yarpgpu_{key} {text!r}; use a whole number above 0")
         return int(text)
 
     def _numbers(self, key: str) -> tuple[float, ...]:
-        text = self._declarations.get(key, "")
+        text = self.declarations.get(key, "")
         words = text.replace(",", " ").split()
         try:
             return tuple(int(word) if word.lstrip("+-").isdigit() else float(word) for word in words)

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 import numpy as np
 
-from yarpgpu.compute.array import DeviceArray
+from yarpgpu.compute.array import DeviceArray, as_device_array, is_foreign
 from yarpgpu.compute.hostmemory import Array, as_bytes
 from yarpgpu.compute.messages import describe
 from yarpgpu.compute.plan import Layout
+from yarpgpu.compute.session import Session
 from yarpgpu.errors import ArgumentError
 
 if TYPE_CHECKING:
@@ -34,12 +35,14 @@ def is_pillow(value: object) -> TypeGuard[Image]:
     return module is not None and isinstance(value, module.Image)
 
 
-def as_frame(value: Any, place: str) -> Frame:
+def as_frame(session: Session, value: Any, place: str) -> Frame:
     """An array over the value's own memory."""
     if isinstance(value, DeviceArray):
         return value
     if isinstance(value, np.ndarray):
         return np.asarray(value)
+    if is_foreign(value):
+        return as_device_array(session, value, place)
     try:
         view = memoryview(value)
         return (

@@ -31,14 +31,14 @@ def parse_dim3(value: Any, what: str, place: str, *, least: int) -> Dim3:
 class Geometry:
     """The launch shapes that suit one kernel on one device."""
 
-    def __init__(self, info: KernelInfo, capabilities: Capabilities, place: str) -> None:
+    def __init__(self, info: KernelInfo, capabilities: Capabilities, place: str, most_threads: int) -> None:
         self._info = info
         self._limits = capabilities
         self._place = place
         self._registers = info.indexing.registers if info.indexing else frozenset()
         self._loops = bool(info.indexing and info.indexing.has_loop)
         self._unscaled = bool(info.indexing and info.indexing.unscaled_block_index)
-        self._most_threads = min(capabilities.max_block_threads, info.max_block_threads or 1 << 30)
+        self._most_threads = min(most_threads, info.max_block_threads or 1 << 30)
         self._warned = False
 
     def for_call(self, threads: Any, grid: Any, block: Any) -> tuple[Dim3, Dim3]:

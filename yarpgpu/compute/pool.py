@@ -45,7 +45,7 @@ class Pool(Generic[_T]):
     def make_room(self, nbytes: int, limit: int) -> bool:
         """Say whether `take(nbytes)` would keep the pool within `limit`, freeing idle blocks to that end."""
         size = _size_class(nbytes)
-        if self._idle.get(size):
+        if self._idle.get(size) or self._held + size <= limit:
             return True
         if self._busy_bytes() + size > limit:
             return False

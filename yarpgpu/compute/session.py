@@ -11,19 +11,45 @@ from typing import Any
 
 import numpy as np
 
+from yarpgpu.compute.backlog import Backlog
 from yarpgpu.compute.copier import Copier
 from yarpgpu.compute.hostmemory import Array, HostLease
 from yarpgpu.compute.messages import warn
 from yarpgpu.compute.pool import Pool
+from yarpgpu.compute.recording import Recording, unrecordable
 from yarpgpu.driver import Bytes, Code, Driver
-from yarpgpu.errors import DeviceError, KernelFault
+from yarpgpu.errors import ArgumentError, DeviceError, KernelFault
 
 HOST_POOL_LIMIT = 256 << 20
 """The most page-locked memory for results, and again for staging. The system cannot swap it out."""
 
+SMALL_READ = 4 << 10
+"""Reads up to this size land in pieces of a slab, since locking pages for each would be slow."""
+
+_SLAB = 256 << 10
 _SMALLEST_LOCKED = 64 << 10  # Below this, locking pages takes far longer than it can save.
 
 _log = logging.getLogger(__name__)
+
+
+class _State:
+    """Apart from the session, so that its finalizer can reach it."""
+
+    closed = False
+    direct = True
+    """The device is open and no thread is recording: one test, for the quick paths."""
+
+
+class _Slabs:
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+        self._rest: Bytes = np.empty(0, np.uint8)
+
+    def cut(self, nbytes: int) -> Bytes:
+        if len(self._rest) < nbytes:
+            self._rest = self._driver.allocate_host(_SLAB)
+        piece, self._rest = self._rest[:nbytes], self._rest[nbytes:]
+        return piece
 
 
 class Session:
@@ -43,22 +69,50 @@ class Session:
             lambda size: np.asarray(HostLease(driver.allocate_host(size))), _forget
         )
         self._results: Pool[Bytes] = Pool(driver.allocate_host, _forget)
+        self.small_reads: Pool[Bytes] = Pool(_Slabs(driver).cut, _forget)
         self.copier = Copier(threaded=not driver.capabilities.host_is_device)
         self.abandoned_modules: deque[Any] = deque()
         """Finalizers may run in the middle of a driver call, so they leave the unloading to `load`."""
+        self.backlog = Backlog(driver)
+        self.state = _State()
+        self.recordings: dict[int, Recording] = {}
+        """By thread."""
+        self.reloads = 0
+        """Goes up when a kernel's code is replaced."""
+        self.shares = False
+        """Whether any memory has been exchanged with another library."""
+        pools = self.staging, self.small_reads, self._results, self.buffers
         self._shut_down = weakref.finalize(
-            self, _shut_down, driver, self.lock, self.copier, (self.staging, self._results, self.buffers)
+            self, _shut_down, driver, self.lock, self.state, self.backlog, self.copier, pools
         )
 
     @property
     def closed(self) -> bool:
-        return not self._shut_down.alive
+        return self.state.closed
 
     def check_open(self) -> None:
-        if not self._shut_down.alive:
+        if self.state.closed:
             raise DeviceError(
                 f"the {self.name} device is closed; open a device, and make its programs and arrays again"
             )
+
+    def check_live(self, what: str) -> None:
+        """For calls that cannot be recorded."""
+        if not self.state.direct:
+            self.check_open()
+            if threading.get_ident() in self.recordings:
+                raise unrecordable(what)
+
+    def start_recording(self) -> None:
+        if threading.get_ident() in self.recordings:
+            raise ArgumentError("record: this thread is recording already; end that `with` block first")
+        self.recordings[threading.get_ident()] = Recording()
+        self.state.direct = False
+
+    def stop_recording(self) -> Recording:
+        recording = self.recordings.pop(threading.get_ident())
+        self.state.direct = not self.recordings and not self.state.closed
+        return recording
 
     def close(self) -> None:
         with self.lock:
@@ -82,13 +136,21 @@ def _forget(memory: Bytes) -> None:
     """Host memory frees itself, once no array refers to it."""
 
 
-def _shut_down(driver: Driver, lock: threading.RLock, copier: Copier, pools: tuple[Pool[Any], ...]) -> None:
+def _shut_down(
+    driver: Driver,
+    lock: threading.RLock,
+    state: _State,
+    backlog: Backlog,
+    copier: Copier,
+    pools: tuple[Pool[Any], ...],
+) -> None:
     fault = None
     with lock:
+        state.closed, state.direct = True, False
         try:
             copier.close()
             try:
-                driver.synchronize()
+                backlog.drain()
             except KernelFault as error:
                 fault = error
             for pool in pools:
@@ -96,6 +158,7 @@ def _shut_down(driver: Driver, lock: threading.RLock, copier: Copier, pools: tup
         except DeviceError as error:
             _log.info("closing a device that has failed: %s", error)
         finally:
+            backlog.discard()
             driver.close()
     if fault:
         warn(f"a kernel had failed before the device was closed: {fault}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from yarpgpu.compute.hostmemory import Array, address_of, as_bytes, is_packed, lease_of, native, overlap
+from yarpgpu.compute.lease import Lease
 from yarpgpu.compute.session import HOST_POOL_LIMIT, Session
 from yarpgpu.driver import Bytes, Span
 from yarpgpu.errors import Error
@@ -22,12 +24,17 @@ class Transfers:
     """Use it in `with`, under the session's lock.
 
     Leaving it delivers the results and gives back what was borrowed. It blocks if any host array took part.
+    Device work goes through `driver`, which only writes it down while the thread is recording.
     """
 
     def __init__(self, session: Session, *, result: Array | None = None) -> None:
         """Inputs are kept apart from `result`, the array that the kernel will write."""
         self._session = session
-        self._driver = session.driver
+        self.recording = session.recordings.get(threading.get_ident()) if session.recordings else None
+        self._recorded_before = len(self.recording.steps) if self.recording else 0
+        self.driver = self.recording or session.driver
+        self._streams: set[int] = set()
+        """Those of other libraries that use this call's memory."""
         self._shares_memory = session.capabilities.host_is_device
         self._in_place = self._shares_memory
         self._result = result
@@ -40,12 +47,18 @@ class Transfers:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        complete = False
         try:
             if error is None:
+                for stream in self._streams:
+                    self._session.driver.make_stream_wait(stream)
                 for deliver in self._deliveries:
                     deliver()
                 self._wait()
+                complete = True
         finally:
+            if self.recording and not complete:
+                del self.recording.steps[self._recorded_before :]
             self._deliveries.clear()
             if self._in_flight:
                 with contextlib.suppress(Error):  # One is on its way to the caller already.
@@ -53,12 +66,25 @@ class Transfers:
             for give_back, borrowed in self._returns:
                 give_back(borrowed)
 
+    def use(self, lease: Lease) -> None:
+        """Call this before work on a device array: a graph must keep it, and its other users take turns."""
+        if self.recording:
+            self.recording.leases.add(lease)
+        elif lease.sharing:
+            for stream in lease.sharing.streams() - self._streams:
+                self._session.driver.wait_for_stream(stream)
+                self._streams.add(stream)
+
     def allow_direct_access(self) -> None:
         """Let a GPU reach the arrays that follow across the bus, which pays for one pass and no more."""
         self._in_place = True
 
     def scratch(self, nbytes: int) -> Span:
         """Device memory for this call. Operations run in order, so the next call may have it at once."""
+        if self.recording:
+            lease = Lease.from_pool(self._session, nbytes)
+            self.use(lease)
+            return Span(lease.buffer, 0, nbytes)
         block, buffer = self._session.buffers.take(nbytes)
         self._returns.append((self._session.buffers.give_back, block))
         return Span(buffer, 0, nbytes)
@@ -102,7 +128,7 @@ class Transfers:
             span = self.scratch(array.nbytes)
             self.afterwards(partial(self.download, array, span))
         if clear:
-            self._driver.clear(span)
+            self.driver.clear(span)
         return span
 
     def afterwards(self, action: Callable[[], None]) -> None:
@@ -118,13 +144,13 @@ class Transfers:
             self._upload_with_helpers(span, as_bytes(array))
             return
         self._in_flight.append(array)
-        self._driver.upload(span, as_bytes(array))
+        self.driver.upload(span, as_bytes(array))
 
     def download(self, array: Array, span: Span) -> None:
         if not array.size:
             return
         landing = self._stage(array) if self._needs_staging(array) else array
-        self._driver.download(as_bytes(landing), span)
+        self.driver.download(as_bytes(landing), span)
         self._in_flight.clear()
         if landing is not array:
             self._session.copier.copy(array, landing)
@@ -135,15 +161,15 @@ class Transfers:
         self._in_flight += source, staged
 
         def upload_first(nbytes: int) -> None:
-            self._driver.upload(Span(span.buffer, span.offset, nbytes), source[:nbytes])
+            self.driver.upload(Span(span.buffer, span.offset, nbytes), source[:nbytes])
 
         sent = self._session.copier.share(staged, source, upload_first)
-        self._driver.upload(Span(span.buffer, span.offset + sent, span.nbytes - sent), staged[sent:])
+        self.driver.upload(Span(span.buffer, span.offset + sent, span.nbytes - sent), staged[sent:])
 
     def _wait(self) -> None:
         if self._in_flight:
             try:
-                self._driver.synchronize()
+                self._session.driver.synchronize()
             finally:
                 self._in_flight.clear()
 
@@ -184,9 +210,9 @@ class Transfers:
             memory, offset = lease.memory, address_of(array) - lease.address
             if offset % _KERNEL_ALIGNMENT:
                 return None
-        span = self._driver.map_host(memory)
+        span = self.driver.map_host(memory)
         if span is None:
             return None
-        self._returns.append((self._driver.free, span.buffer))
+        self._returns.append((self._session.driver.free, span.buffer))
         self._in_flight.append(array)
         return Span(span.buffer, span.offset + offset, array.nbytes)

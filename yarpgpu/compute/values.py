@@ -145,6 +145,8 @@ def _pack_by_size(value: Any, ctype: CType | None, size: int, place: str) -> byt
             size, ""
         )
     else:
-        wanted = f"pass a NumPy structured scalar of {size} bytes (a dtype with align=True pads as C does)"
+        wanted = (
+            f"pass a structured scalar or a gpu.struct of {size} bytes (align=True pads a dtype as C does)"
+        )
     given = f" of {value.nbytes} bytes" if isinstance(value, np.generic) else ""
     raise ArgumentError(f"{place}: got {describe(value)}{given}; {wanted}")

@@ -14,6 +14,9 @@ if TYPE_CHECKING:
 
     from yarpgpu.compute import DeviceArray, Program
     from yarpgpu.compute.array import Shape
+    from yarpgpu.compute.futures import Event
+    from yarpgpu.compute.graph import Graph
+    from yarpgpu.compute.structs import Struct
     from yarpgpu.driver import Capabilities
 
 _Device = TypeVar("_Device", bound="IGPUDevice")
@@ -109,6 +112,18 @@ class IGPUDevice(ABC):
         """Copy values to a new device array. The source is free on return."""
 
     @abstractmethod
+    def asarray(self, array: Any, *, stream: Any = None) -> DeviceArray:
+        """Another library's contiguous array as a device array, with no copy.
+
+        Every call that uses it runs after the work on that library's current CUDA stream, or on `stream` if
+        given, and before its later work. Kernels and `execute` also take such arrays directly.
+        """
+
+    @abstractmethod
+    def struct(self, dtype: DTypeLike, /, **fields: Any) -> Struct:
+        """A value for a struct parameter. An np.uintp field is a pointer: give it a device array or None."""
+
+    @abstractmethod
     def empty(self, shape: Shape, dtype: DTypeLike = np.float64) -> DeviceArray:
         """A new device array with unspecified contents."""
 
@@ -119,6 +134,17 @@ class IGPUDevice(ABC):
     @abstractmethod
     def host_array(self, shape: Shape, dtype: DTypeLike = np.float64) -> NDArray[Any]:
         """A NumPy array of zeros in page-locked memory, the fastest for a GPU. It outlives the device."""
+
+    @abstractmethod
+    def record(self) -> Graph:
+        """Use it in `with`: this thread's calls on device arrays are recorded for `replay`, and none is run.
+
+        Inside it, a call that needs the host or waits for the device is an ArgumentError.
+        """
+
+    @abstractmethod
+    def event(self) -> Event:
+        """Mark the point after all calls so far, to time it or to wait for it. Does not block."""
 
     @abstractmethod
     def synchronize(self) -> None:

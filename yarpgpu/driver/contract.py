@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from yarpgpu.errors import DeviceError
 from yarpgpu.program.model import Code, Dim3, KernelInfo, Target
 
 if TYPE_CHECKING:
@@ -32,6 +34,13 @@ Argument: TypeAlias = Span | bytes
 """A kernel argument: memory for a pointer, or the bytes of a value (a null pointer is eight zeros)."""
 
 
+class Call(NamedTuple):
+    """A call of one of the driver's own methods, written down."""
+
+    method: Literal["launch", "copy", "clear"]
+    arguments: tuple[Any, ...]
+
+
 @dataclass(frozen=True)
 class Capabilities:
     """What an open driver can do. The core decides by these, never by a driver's name."""
@@ -46,6 +55,10 @@ class Capabilities:
     max_grid: Dim3 = (2**31 - 1, 65535, 65535)
     max_shared_bytes: int = 48 * 1024
     """Static and dynamic shared memory together, for one block."""
+    packed_launch: bool = False
+    """The driver has `launch_packed` and `address`."""
+    dlpack_device: tuple[int, int] | None = None
+    """DLPack's device type and index for its memory, if the driver has `borrow` and `lend`."""
 
 
 class DeviceDriver(ABC):
@@ -146,3 +159,73 @@ class Driver(DeviceDriver):
     @abstractmethod
     def synchronize(self) -> None:
         """Block until all earlier operations are done, and raise the fault of any that failed."""
+
+    # The rest is optional. Launches:
+
+    def max_block_threads(self, kernel: Any) -> int:
+        """The most threads that a block of this kernel can have, which its registers may lower."""
+        return self.capabilities.max_block_threads
+
+    def address(self, span: Span) -> int:
+        """The pointer by which kernels know a span, which they may then meet in a struct."""
+        raise DeviceError(f"{type(self).__name__} has no pointers in structs; pass the array as an argument")
+
+    def launch_packed(self, kernel: Any, shape: tuple[Dim3, Dim3, int], parameters: bytes) -> None:
+        """As `launch`, with its grid, block and shared bytes in `shape`, and each argument at its offset."""
+        raise NotImplementedError
+
+    def make_graph(self, calls: Sequence[Call]) -> Any:
+        """Return a handle by which `replay` makes these calls. Runs none. What they use outlives it."""
+        return calls
+
+    def replay(self, graph: Any) -> None:
+        for method, arguments in graph:
+            getattr(self, method)(*arguments)
+
+    def free_graph(self, graph: Any) -> None:
+        """Release a graph. Replays that are under way go on."""
+
+    # Progress. These defaults block, so they suit any driver.
+
+    def start_download(self, destination: Bytes, source: Span) -> None:
+        """As `download`, to memory from `allocate_host`. The core leaves that alone until a later event."""
+        self.download(destination, source)
+
+    def record_event(self, *, timed: bool) -> Any:
+        """Return a handle for the point after all earlier operations. Valid until `free_event` or `close`."""
+        self.synchronize()
+        return time.perf_counter()
+
+    def event_done(self, event: Any) -> bool:
+        """Whether the device has come to the event. Raises the fault of an earlier operation."""
+        return True
+
+    def seconds_between(self, start: Any, end: Any) -> float:
+        """For two timed events that are done."""
+        return float(end - start)
+
+    def free_event(self, event: Any) -> None:
+        """Release an event, done or not."""
+
+    # Memory that other libraries use too. Streams are CUDA's, numbered as in DLPack.
+
+    def borrow(self, address: int, nbytes: int, *, writable: bool) -> Any:
+        """Return a buffer over another library's memory, for `free` to forget.
+
+        If kernels cannot use it, raise an ArgumentError whose text can follow "the array".
+        """
+        raise NotImplementedError
+
+    def lend(self, buffer: Any) -> tuple[int, object]:
+        """Return a buffer's address for other libraries, and an object that keeps it valid past `close`."""
+        raise NotImplementedError
+
+    def stream_handle(self) -> int | None:
+        """The stream that the driver's operations go to, if it has one."""
+        return None
+
+    def wait_for_stream(self, stream: int) -> None:
+        """Make later operations wait for what is on another stream now. Does not block."""
+
+    def make_stream_wait(self, stream: int) -> None:
+        """Make another stream's later work wait for the operations so far. Does not block."""

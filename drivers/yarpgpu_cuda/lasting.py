@@ -1,9 +1,11 @@
-"""Page-locked host memory that frees itself, on any thread, whether or not its device is still open."""
+"""Memory that frees itself, on any thread, whether or not its device is still open."""
 
 from __future__ import annotations
 
 import logging
 import weakref
+from collections.abc import Callable
+from typing import Any
 
 from yarpgpu_cuda.binding import Binding, Memory
 
@@ -24,15 +26,22 @@ class PageLocked:
             "data": (self.address, False),
         }
         # Not at exit: other exit handlers may still read the array.
-        weakref.finalize(self, _free, binding, memory).atexit = False
+        weakref.finalize(self, _free, binding, binding.free_host, memory).atexit = False
 
 
-def _free(binding: Binding, memory: Memory) -> None:
+class Lent:
+    """Takes over device memory that another library may hold for longer than the device is open."""
+
+    def __init__(self, binding: Binding, memory: Memory) -> None:
+        weakref.finalize(self, _free, binding, binding.free, memory).atexit = False
+
+
+def _free(binding: Binding, free: Callable[[Any], None], memory: Memory) -> None:
     try:
         binding.push()
         try:
-            binding.free_host(memory.owner)
+            free(memory.owner)
         finally:
             binding.pop()
     except binding.error as error:
-        _log.info("page-locked memory was not freed: %s", error)
+        _log.info("memory was not freed: %s", error)

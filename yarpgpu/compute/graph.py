@@ -1,0 +1,91 @@
+"""Calls that were recorded once, to be run many times."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from yarpgpu.compute.recording import Launch, Recording
+from yarpgpu.compute.session import Session
+from yarpgpu.compute.transfers import Transfers
+from yarpgpu.driver import Call
+from yarpgpu.errors import ArgumentError
+
+
+class Graph:
+    """What `gpu.record()` gives. It keeps the arrays and the kernels that it uses alive."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._recording: Recording | None = None
+        self._handle: Any = None
+        self._modules: list[object] = []
+        self._reloads = -1
+        """The session's count when the handle was made."""
+
+    def __enter__(self) -> Graph:
+        with self._session.lock:
+            self._session.check_open()
+            if self._recording is not None:
+                raise ArgumentError("record: this graph is recorded already; call gpu.record() for another")
+            self._session.start_recording()
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        with self._session.lock:
+            recording = self._session.stop_recording()
+            if error is None:
+                self._session.check_open()
+                self._build(recording)
+                self._recording = recording
+
+    def replay(self) -> None:
+        """Run the calls, with the numbers they were given and what their arrays hold now. May return at once.
+
+        After a reload it runs the new code, or raises ProgramError if that must be launched differently.
+        """
+        session, recording = self._session, self._recording
+        with session.lock:
+            session.check_open()
+            if recording is None:
+                raise ArgumentError(
+                    "replay: the recording is not complete; replay after a `with gpu.record() as graph:` "
+                    "block that ended without an error"
+                )
+            if self._reloads != session.reloads:
+                self._build(recording)
+            if not session.recordings and not (session.shares and any(x.sharing for x in recording.leases)):
+                session.driver.replay(self._handle)
+                return
+            with Transfers(session) as transfers:
+                for lease in recording.leases:
+                    transfers.use(lease)
+                if transfers.recording:
+                    transfers.recording.steps += recording.steps
+                else:
+                    session.driver.replay(self._handle)
+
+    def __repr__(self) -> str:
+        state = f"{len(self._recording.steps)} operations" if self._recording else "not recorded"
+        return f"<Graph on {self._session.name}: {state}>"
+
+    def __del__(self) -> None:
+        self._release()
+
+    def _build(self, recording: Recording) -> None:
+        calls, modules = [], []
+        for step in recording.steps:
+            if isinstance(step, Launch):
+                handle, module = step.kernel()
+                modules.append(module)
+                calls.append(Call("launch", (handle, *step[1:])))
+            else:
+                calls.append(step)
+        graph = self._session.driver.make_graph(calls)
+        self._release()
+        self._handle, self._modules, self._reloads = graph, modules, self._session.reloads
+        self._session.backlog.tidy()
+
+    def _release(self) -> None:
+        if self._reloads >= 0:
+            self._session.backlog.later.append(partial(self._session.driver.free_graph, self._handle))

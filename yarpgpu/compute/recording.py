@@ -1,0 +1,48 @@
+"""The calls that one thread makes inside `with gpu.record()`, written down instead of run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+
+from yarpgpu.driver import Argument, Call, Dim3, Span
+from yarpgpu.errors import ArgumentError
+
+if TYPE_CHECKING:
+    from yarpgpu.compute.lease import Lease
+
+
+class Launch(NamedTuple):
+    kernel: Callable[[], tuple[Any, object]]
+    """Gives the driver's handle as it is now, since a reload changes it, and what keeps that valid."""
+    grid: Dim3
+    block: Dim3
+    shared: int
+    arguments: Sequence[Argument]
+
+
+class Recording:
+    """Stands in for the driver in `Transfers`."""
+
+    def __init__(self) -> None:
+        self.steps: list[Call | Launch] = []
+        self.leases: set[Lease] = set()
+        """All memory that the steps use."""
+
+    def copy(self, destination: Span, source: Span) -> None:
+        self.steps.append(Call("copy", (destination, source)))
+
+    def clear(self, span: Span) -> None:
+        self.steps.append(Call("clear", (span,)))
+
+    def _refuse_host_memory(self, *arguments: object) -> NoReturn:
+        raise unrecordable("a copy to or from the host")
+
+    upload = download = map_host = _refuse_host_memory
+
+
+def unrecordable(what: str) -> ArgumentError:
+    return ArgumentError(
+        f"{what} cannot be recorded, since `record` runs nothing; inside it use only device arrays, "
+        "and move this call before or after the `with`"
+    )

@@ -1,0 +1,82 @@
+"""Struct arguments with device arrays in their pointer fields."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from yarpgpu.compute.array import DeviceArray, as_device_array, check_device, is_foreign
+from yarpgpu.compute.hostmemory import Array
+from yarpgpu.compute.messages import describe
+from yarpgpu.compute.session import Session
+from yarpgpu.compute.values import convert_array
+from yarpgpu.errors import ArgumentError
+
+
+class Struct:
+    """A value for a struct parameter, from `gpu.struct`. It never changes, and keeps its arrays alive."""
+
+    def __init__(self, session: Session, dtype: np.dtype[Any], fields: Mapping[str, Any]) -> None:
+        if not dtype.names:
+            raise ArgumentError(
+                f"struct: {dtype} has no fields; pass a structured dtype, made with align=True"
+            )
+        self._session = session
+        self._arrays: list[DeviceArray] = []
+        self._record = np.zeros((), dtype)
+        self._fill(self._record, fields, "struct")
+
+    def __repr__(self) -> str:
+        return f"<Struct of {self._record.nbytes} bytes on {self._session.name}: {self._record}>"
+
+    def _checked(self, session: Session, size: int, place: str) -> Struct:
+        if self._record.nbytes != size:
+            raise ArgumentError(
+                f"{place}: got a struct of {self._record.nbytes} bytes ({self._record.dtype}); "
+                f"pass one of {size} bytes (a dtype with align=True pads as C does)"
+            )
+        for array in self._arrays:
+            check_device(session, array, place)
+        return self
+
+    def _fill(self, target: Array, value: Any, place: str) -> None:
+        """`target` is a view of one field."""
+        names = target.dtype.names
+        is_pointer = target.dtype == np.uint64
+        if target.shape and (names or is_pointer):
+            if not isinstance(value, list | tuple | np.ndarray) or len(value) != len(target):
+                raise ArgumentError(f"{place}: got {describe(value)}; pass a list of {len(target)} values")
+            for index, item in enumerate(value):
+                self._fill(target[index, ...], item, f"{place}[{index}]")
+        elif names and isinstance(value, Mapping):
+            if set(value) != set(names):
+                given = ", ".join(map(str, value)) or "none"
+                raise ArgumentError(f"{place}: got the fields {given}; give exactly {', '.join(names)}")
+            for name in names:
+                self._fill(target[name], value[name], f"{place}, field {name}")
+        elif value is None or isinstance(value, DeviceArray) or is_foreign(value):
+            if not is_pointer:
+                raise ArgumentError(
+                    f"{place}: got {describe(value)} for {target.dtype}; declare a pointer field as np.uintp"
+                )
+            target[...] = 0 if value is None else self._address(value, place)
+        else:
+            converted = convert_array(value, target.dtype, place) if np.shape(value) == target.shape else None
+            if converted is None and not names:
+                wanted = (
+                    "a device array or None" if is_pointer else f"{target.dtype} with shape {target.shape}"
+                )
+                raise ArgumentError(f"{place}: got {describe(value)}; pass {wanted}")
+            if converted is None:
+                raise ArgumentError(
+                    f"{place}: got {describe(value)}; pass a dict of {', '.join(names or ())}"
+                )
+            target[...] = converted
+
+    def _address(self, value: Any, place: str) -> int:
+        array = as_device_array(self._session, value, place)
+        array._check_writable(place)  # Nothing tells whether the field is const.
+        self._arrays.append(array)
+        return self._session.driver.address(array._span)
