@@ -64,6 +64,12 @@ def test_namespaces_typedefs_and_values(build):
     assert program["member<Box<int>>"].name == "member<Box<int>>"
 
 
+def test_a_variadic_instance_is_found_by_its_own_signature(build):
+    program = build("template <class... T> __global__ void count(int* out, T... x) { *out = sizeof...(x); }")
+    signature = program["count<int, float>"].signature
+    assert result(program[signature], np.int32, 1, 2.5) == [2]
+
+
 def test_overloads_by_their_signatures(build):
     program = build(ZOO)
     for text in ("scale(float*, int)", "void scale(float *x, int n)", "scale(real*, const int count)"):

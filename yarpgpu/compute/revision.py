@@ -9,7 +9,7 @@ from yarpgpu.compute.kernel import signature_of
 from yarpgpu.errors import ProgramError
 from yarpgpu.program import cxx
 from yarpgpu.program.model import Executable, KernelInfo, Target
-from yarpgpu.program.names import KernelName, matches, matching_kernels
+from yarpgpu.program.names import KernelName, matching_kernels
 
 
 class Revision(NamedTuple):
@@ -39,9 +39,10 @@ class Revision(NamedTuple):
         """A kernel of the file, or else a name for the compiler. Raises ProgramError for any other text."""
         found = matching_kernels(text, self.base.kernels)
         name = KernelName.parse(text) if isinstance(text, str) and not found else None
-        if name and name.needs_compiler:
+        found = found or matching_kernels(text, self.executable.kernels)
+        # An instance's own signature is not always C++: the parameters of a pack all have one name.
+        if name and name.needs_compiler and not (found and name.parameters and name.function.endswith(">")):
             return name
-        found = found or matches(text, self.executable.kernels)
         if len(found) == 1:
             return found[0]
         if found:
