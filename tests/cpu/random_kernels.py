@@ -13,13 +13,15 @@ import json
 import math
 import multiprocessing
 import random
+import subprocess
+import tempfile
+import warnings
 from pathlib import Path
 
 import numpy as np
-from tqdm import tqdm
 
 import yarpgpu
-from yarpgpu.program import compile_program
+from yarpgpu.program import load_program
 
 ANSWERS = Path(__file__).with_name("random_kernels.json")
 RECORDED = 600
@@ -263,7 +265,7 @@ class Generator:
         if may_break:
             kinds += [lambda: f"if {self.condition()} {self.pick(['break', 'continue'])};"] * 2
         if self.returns_early:
-            # On a GPU, a thread that returns may first wait for its warp, and never count as arrived.
+            # A barrier after a return is undefined in CUDA C++; after an exit, PTX defines it.
             leave = 'asm volatile("exit;");' if self.synchronises else "return;"
             kinds.append(
                 lambda: f"if ({self.condition()} && {self.condition()}) {{ {self.finish()} {leave} }}"
@@ -299,7 +301,7 @@ class Generator:
         return "".join(self.statement(depth, together, may_break) + "\n" for _ in range(count))
 
 
-def run(device, seed):
+def run(device, seed, path=None):
     """A digest of each output of one kernel."""
     kernel = Generator(seed)
     threads = math.prod(kernel.block) * math.prod(kernel.grid)
@@ -313,7 +315,7 @@ def run(device, seed):
     bytes_, words, sums, counters = outputs.values()
     # With two arrays, no argument overlaps another, which lets the compiler move stores past loads.
     same_words = words if seed % 2 else device.zeros(threads * SLOTS, np.uint32)
-    launch = device.compile(kernel.source)["random_kernel"]
+    launch = (device.load(path) if path else device.compile(kernel.source))["random_kernel"]
     launch(
         data,
         bytes_,
@@ -321,21 +323,37 @@ def run(device, seed):
         same_words,
         sums,
         counters,
-        *kernel.uniforms,
+        *np.uint32(kernel.uniforms),
         grid=kernel.grid,
         block=kernel.block,
     )
     return " ".join(hashlib.sha256(array.numpy()).hexdigest()[:8] for array in outputs.values())
 
 
-def precompile(seed, target):
-    compile_program(Generator(seed).source, target)
+def build(seed, target, folder):
+    """The file for a GPU to run, compiled already.
+
+    ptxas 13.0 miscompiles some cycles with two entries: it keeps a counter in a register that a whole warp
+    shares, though the warp has split. Seed 14 then never ends, and seed 80 differs from g++.
+    """
+    source = Path(folder, f"{seed}.cu")
+    source.write_text(Generator(seed).source)
+    if "goto" not in source.read_text():
+        load_program(source, target)
+        return source
+    cubin = Path(folder, f"{seed}-O0.cubin")
+    options = ["-cubin", f"-arch={target.architecture}", "-Xptxas", "-O0", "-w"]
+    subprocess.run(["nvcc", *options, source, "-o", cubin], check=True)
+    return cubin
 
 
 if __name__ == "__main__":
-    with yarpgpu.open("(device cuda)") as gpu, multiprocessing.get_context("spawn").Pool() as pool:
-        # Compiling takes most of the time, so other processes fill the cache ahead of this one.
-        ready = pool.imap(functools.partial(precompile, target=gpu.capabilities.target), range(RECORDED))
-        digests = [run(gpu, seed) for seed, _ in enumerate(tqdm(ready, total=RECORDED, mininterval=3))]
+    warnings.simplefilter("ignore", yarpgpu.YarpgpuWarning)  # a bare cubin has no types
+    pool = multiprocessing.get_context("spawn").Pool()
+    with pool, yarpgpu.open("(device cuda)") as gpu, tempfile.TemporaryDirectory() as folder:
+        files = pool.imap(
+            functools.partial(build, target=gpu.capabilities.target, folder=folder), range(RECORDED)
+        )
+        digests = [run(gpu, seed, path) for seed, path in enumerate(files)]
         answers = {"device": gpu.capabilities.description, "digests": digests}
     ANSWERS.write_text(json.dumps(answers, indent=0) + "\n")
