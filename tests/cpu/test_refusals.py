@@ -40,6 +40,7 @@ def cpu():
         ("ld.global.twice.u32 r0, [d];", "twice"),
         ("add.u32 r0, r1;", "operands"),
         ("add.u32 r0, r1, r99;", "r99 is not declared"),
+        ("or.b32 r0, r1, !r2;", "a form that it does not take"),
         ("bra NOWHERE;", "not a label"),
         ("call;", "names no function"),
     ],

@@ -156,7 +156,7 @@ class Frame:
                 return code.resize(self.register(operand), bits)
             case syntax.Integer() | syntax.Float():
                 return literal(operand, type_)
-            case syntax.Not():
+            case syntax.Not() if type_ == "pred":
                 return code.binary("xor", self.read(operand.operand, "pred"), 1)
             case syntax.Symbol():
                 value = code.resize(self.symbol(operand.name), bits)
