@@ -90,6 +90,8 @@ def show(automaton: Automaton, steps: int, zoom: int, limit: int | None, watch: 
     clock = pygame.time.Clock()
     try:
         pygame.display.init()
+        if pygame.display.get_driver() == "offscreen":  # SDL's last resort, which nobody could see or close.
+            raise pygame.error("there is no display")
         pygame.display.set_caption("Rock, paper, scissors")
         for frame in itertools.islice(automaton.frames(steps), limit):
             hint = notice if time.monotonic() < notice_ends else "r reloads the kernel, q quits"

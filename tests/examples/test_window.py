@@ -108,7 +108,8 @@ def test_watch_needs_no_key(window, kernel):
     assert not all_alike(screens[1]) and all_alike(screens[-1])
 
 
-def test_no_display_is_a_message(window, monkeypatch):
-    monkeypatch.setenv("SDL_VIDEODRIVER", "none-such")
+@pytest.mark.parametrize("driver", ["none-such", "offscreen"])
+def test_no_display_is_a_message(window, monkeypatch, driver):
+    monkeypatch.setenv("SDL_VIDEODRIVER", driver)
     with pytest.raises(SystemExit, match="Use -o"):
         window(lambda _: None, limit=1)
