@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from yarpgpu_cpu.compiler.assembler import Assembler
 
 WARP = 32
-_MAX_SIZE_AT_32_LANES = 700
+_LARGEST_KERNEL = {32: 700, 16: 6000, 8: math.inf}
 _INDICES = {f"%{name}.{axis}" for name in ("tid", "ntid", "ctaid", "nctaid") for axis in "xyz"}
 _FIXED = {"%smid": 0, "%nsmid": 1, "%nwarpid": 32, "%gridid": 1}
 _CLOCKS = {
@@ -72,8 +72,8 @@ class Geometry:
             return cls(block, 4, by_rows=True) if width == threads else cls(block, 16, by_rows=False)
         # Wider slices spread the scalar work over more lanes, but make more code.
         size = sum(1 if op.is_pure else 8 for op in kernel.ops())
-        widths = (32, 16, 8) if size <= _MAX_SIZE_AT_32_LANES else (16, 8)
-        lanes = next((n for n in widths if -width % n <= width // 8), 16 if width > 8 else 8)
+        widths = [lanes for lanes, largest in _LARGEST_KERNEL.items() if size <= largest]
+        lanes = next((n for n in widths if -width % n <= width // 8), min(widths[0], 16 if width > 8 else 8))
         return cls(block, lanes, by_rows=True)
 
     @property
