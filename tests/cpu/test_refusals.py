@@ -1,5 +1,8 @@
 """What the cpu driver cannot run, it refuses at load, by name and line."""
 
+import shutil
+import subprocess
+
 import pytest
 
 import yarpgpu
@@ -51,6 +54,16 @@ def test_ptx(cpu, statement, reason):
     spelling = statement.split()[0].rstrip(";")
     assert f":8: the cpu driver cannot run `{spelling}` in space::refused: " in str(caught.value)
     assert reason in str(caught.value)
+
+
+@pytest.mark.parametrize("option", ["-lineinfo", "-G"])
+def test_grid_sync_as_nvcc_builds_it(cpu, tmp_path, option):
+    nvcc, source = shutil.which("nvcc") or pytest.skip("nvcc is not on PATH"), tmp_path / "grid.cu"
+    source.write_text("""#include <cooperative_groups.h>
+    __global__ void wait() { cooperative_groups::this_grid().sync(); }""")
+    subprocess.run([nvcc, "-ptx", option, source], cwd=tmp_path, check=True)
+    with pytest.raises(yarpgpu.ProgramError, match="in wait: grid-wide synchronisation needs a GPU"):
+        cpu.load(source.with_suffix(".ptx"))
 
 
 def test_the_message_gives_the_line_of_the_source(cpu, compile_on):

@@ -21,6 +21,7 @@ class Assembler:
         self.kernel = Kernel(name, [self.block], [self.parameters])
         self.allocated = Var(64, "allocated")
         """The bytes that a thread has taken with `alloca`."""
+        self.reads_grid_workspace: Instruction | None = None
         self._windows: dict[object, Window] = {}
 
     def emit(self, kind: str, bits: list[int], args: list[Operand], detail: Any = None) -> list[Var]:

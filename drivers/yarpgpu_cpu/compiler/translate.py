@@ -15,6 +15,7 @@ from yarpgpu_cpu.compiler.assembler import Assembler
 from yarpgpu_cpu.compiler.callgraph import Call, CallGraph
 from yarpgpu_cpu.compiler.frames import Frame, Pieces, flatten
 from yarpgpu_cpu.compiler.ir import Access, Block, Kernel, Operand, Var
+from yarpgpu_cpu.compiler.structure import all_blocks
 from yarpgpu_cpu.compiler.subroutines import Site, Subroutine
 from yarpgpu_cpu.compiler.support import LIBRARY, refusal
 from yarpgpu_cpu.instructions import Unsupported, look_up_instruction
@@ -64,6 +65,9 @@ class _Translator:
         code.block = prologue
         code.clear_reserved()
         code.enter(start)
+        if code.reads_grid_workspace and _may_wait_for_the_grid(code.kernel):
+            code.origin = code.reads_grid_workspace
+            raise Unsupported("grid-wide synchronisation needs a GPU")
 
     def body(self, frame: Frame, exit_: Block) -> None:
         """Append a function's instructions. Its returns lead to `exit_`, where the code then goes on."""
@@ -211,6 +215,12 @@ class _Translator:
             self.body(frame, subroutine.exit)
             code.block = resume
         return self.subroutines[function.name]
+
+
+def _may_wait_for_the_grid(kernel: Kernel) -> bool:
+    """`grid.sync()` counts blocks with an atomic, and polls the count."""
+    ops = (op for block in all_blocks(kernel) for op in block.ops if op.kind in ("load", "atomic"))
+    return {op.kind for op in ops if op.detail.volatile} == {"load", "atomic"}
 
 
 def _pure(frame: Frame, instruction: Instruction) -> None:

@@ -38,7 +38,7 @@ __global__ void tiles(const int* in, int* out) {
     row[3] = tile.shfl(value, 5);
     row[4] = tile.ballot(value & 1);
     tile.sync();
-    row[5] = 10 * tile.meta_group_rank() + tile.thread_rank();
+    out[6 * cg::this_grid().thread_rank() + 5] = 10 * tile.meta_group_rank() + tile.thread_rank();
 }
 
 __global__ void partitions(const int* in, int* out) {

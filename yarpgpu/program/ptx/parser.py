@@ -76,7 +76,7 @@ class _Parser:
         elif tokens.accept(".target"):
             module.target = tokens.name()
             while tokens.accept(","):
-                tokens.name()
+                module.is_debug |= tokens.name() == "debug"
         elif tokens.accept(".address_size"):
             if tokens.integer() != 64:
                 raise tokens.error("only 64-bit PTX is supported. Compile with -m64.", line)

@@ -170,6 +170,8 @@ class Module:
     functions: dict[str, Function] = field(default_factory=dict)
     variables: dict[str, Variable] = field(default_factory=dict)
     files: dict[int, str] = field(default_factory=dict)
+    is_debug: bool = False
+    """Built with `-G`, so that dead code is still there."""
 
     @property
     def kernels(self) -> list[Function]:
