@@ -13,6 +13,7 @@ import llvmlite.binding as llvm
 from yarpgpu import cache
 from yarpgpu_cpu.runtime import layout
 
+_MAX_OPTIMISED_LINES = 60_000
 _PYTHON_FUNCTIONS = (
     "PyErr_Clear",
     "PyErr_Fetch",
@@ -64,8 +65,17 @@ def optimise(text: str, target: tuple[str, str, str] | None = None) -> tuple[Any
     # The code is vectorised already, and nvcc has unrolled it.
     options.loop_vectorization = options.slp_vectorization = False
     options.loop_unrolling = options.loop_interleaving = False
-    passes = llvm.create_pass_builder(machine, options)
-    passes.getModulePassManager().run(module, passes)
+    builder = llvm.create_pass_builder(machine, options)
+    if text.count("\n") <= _MAX_OPTIMISED_LINES:
+        passes = builder.getModulePassManager()
+    else:
+        # The full pipeline would hoist thousands of values, and register allocation is quadratic in those.
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_sccp_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_aggressive_dce_pass()
+    passes.run(module, builder)
     return module, machine
 
 
