@@ -49,7 +49,8 @@ class Library:
         self._call("cuEventDestroy_v2", event)
 
     def record_event(self, event: int, stream: int) -> None:
-        self._call("cuEventRecord", event, stream)
+        if status := self._cuda.cuEventRecord(event, stream):
+            raise self._failure("cuEventRecord", status)
 
     def event_done(self, event: int) -> bool:
         status = self._cuda.cuEventQuery(event)
@@ -64,7 +65,7 @@ class Library:
 
     def order(self, earlier: int, later: int, event: int) -> None:
         """Make one stream wait for what is on another. The event is free again at once."""
-        self._call("cuEventRecord", event, earlier)
+        self.record_event(event, earlier)
         self._call("cuStreamWaitEvent", later, event, 0)
 
     def why_unusable(self, address: int, gpu: int) -> str | None:

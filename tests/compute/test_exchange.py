@@ -71,6 +71,14 @@ def test_overlap_is_seen_across_imports(gpu):
     assert_array_equal(values, [0, *range(99)])
 
 
+@pytest.mark.parametrize(("source", "out"), [(Tensor, Tensor), (Tensor, np.asarray), (np.asarray, Tensor)])
+def test_an_output_may_be_its_input_under_another_name(gpu, source, out):
+    blur, image = gpu.load("gaussian"), noise(20, 30, 3)
+    expected = gpu.execute(blur, image)
+    gpu.execute(blur, source(image), out(image))
+    assert_array_equal(image, expected)
+
+
 def test_a_consumer_keeps_the_memory(gpu):
     array = gpu.array(np.arange(12, dtype=np.int16).reshape(4, 3))
     view = np.from_dlpack(array[1:])

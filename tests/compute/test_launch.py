@@ -146,6 +146,15 @@ def test_vector_pointers_take_a_last_axis_or_flat_arrays(gpu, kernels):
         kernels["total"](5, gpu.array(floats(21))[1:], out, threads=5)
 
 
+def test_float16_is_not_bfloat16(build):
+    source = "#include <cuda_bf16.h>\n__global__ void first(const __nv_bfloat16* x, float* y) { *y = *x; }"
+    first, out = build(source)["first"], floats(1)
+    first(np.uint16([0x3FC0]), out, threads=1)
+    assert out == 1.5
+    with pytest.raises(ArgumentError, match=r"float16.*bfloat16"):
+        first(np.float16([1.5]), out, threads=1)
+
+
 def test_an_array_passed_twice_is_one_buffer(kernels):
     values, answer = noise(4, 6, dtype=np.int32), np.zeros(1, np.int32)
     for a, b, expected in [

@@ -40,6 +40,8 @@ def test_fields_are_checked(gpu, device_config):
         for fields, message in [
             ({"scale": 1}, "got the fields scale; give exactly scale, values"),
             ({"scale": array, "values": array}, "field scale.*np.uintp"),
+            ({"scale": [1, [2]], "values": array}, "field scale.*numbers"),
+            ({"scale": [1, 2], "values": array}, "field scale.*one value"),
             ({"scale": 1e39, "values": array}, "field scale.*does not fit"),
             ({"scale": 1, "values": RAMP}, "field values.*a device array or None"),
             ({"scale": 1, "values": other.array(RAMP)}, "field values.*another"),

@@ -43,11 +43,17 @@ def contexts_through_a_life(config):
     bw, image = after(gpu.load("bw")), noise(40, 50, 3)
     locked = after(gpu.host_array(image.shape, np.uint8))
     assert np.array_equal(after(gpu.execute(bw, after(gpu.array(image)), locked)), gray(image))
+    frame, start = gpu.array(image), after(gpu.event())
+    with gpu.record() as graph:
+        frame.write(gpu.execute(bw, frame))
+    after(graph.replay())
+    assert after(after(frame[0][:4].numpy_async()).result()).tolist() == gray(image)[0, :4].tolist()
+    assert after(gpu.event().seconds_since(start)) > 0
     with pytest.raises(yarpgpu.DeviceError):
         gpu.empty(2**50, np.uint8)
     after()
     after(gpu.close())
-    del gpu, bw, locked
+    del gpu, bw, locked, frame, start, graph
     after(gc.collect())
     return seen
 
@@ -162,3 +168,29 @@ def test_a_fault_names_the_kernel(cuda_config):
     first, second = run_script(script, cuda_config).stdout.splitlines()
     assert first.startswith("KernelFault store store failed") and "illegal memory access" in first
     assert second.startswith("DeviceError") and "restart" in second
+
+
+def test_memory_of_another_context_is_refused(cuda_config):
+    pytest.importorskip("pycuda")
+    script = """if True:
+        import sys, numpy as np, pycuda.autoinit, pycuda.gpuarray, yarpgpu
+        with yarpgpu.open(sys.argv[1]) as gpu:
+            try:
+                gpu.asarray(pycuda.gpuarray.to_gpu(np.ones(4)))
+            except yarpgpu.ArgumentError as error:
+                print(error)
+    """
+    assert "autoprimaryctx" in run_script(script, cuda_config).stdout
+
+
+def test_a_block_that_its_registers_rule_out_is_refused_before_the_launch(cuda_config, compile_on):
+    source = """__global__ void greedy(float* values, int rounds) {
+        float held[100];
+        for (int i = 0; i < 100; i++) held[i] = values[i];
+        while (rounds--)
+            #pragma unroll
+            for (int i = 0; i < 100; i++) held[i] *= held[(i + 37) % 100];
+        for (int i = 0; i < 100; i++) values[i] = held[i];
+    }"""
+    with yarpgpu.open(cuda_config) as gpu, pytest.raises(ArgumentError, match="1024 threads"):
+        compile_on(gpu, source)["greedy"](gpu.zeros(100, np.float32), 1, grid=1, block=1024)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterator, Sequence
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
 
 import numpy as np
 
 from yarpgpu.compute.futures import Future, start_read
-from yarpgpu.compute.hostmemory import Array, native, overlaps_itself
+from yarpgpu.compute.hostmemory import Array, native, overlap, overlaps_itself
 from yarpgpu.compute.lease import Lease
 from yarpgpu.compute.messages import describe
 from yarpgpu.compute.session import Session
@@ -299,6 +300,16 @@ def arrays_overlap(first: DeviceArray, second: DeviceArray) -> bool:
             return False
         distance += second._lease.sharing.address - first._lease.sharing.address
     return max(0, distance) < min(first._span.nbytes, distance + second._span.nbytes)
+
+
+def overlaps_host(array: DeviceArray, host: Array) -> bool:
+    """On the CPU, memory that was exchanged may be a NumPy array's too."""
+    sharing = array._lease.sharing
+    if sharing is None:
+        return False
+    data = sharing.address + array._span.offset, True
+    interface = {"version": 3, "shape": (array.nbytes,), "typestr": "|u1", "data": data}
+    return overlap(np.asarray(SimpleNamespace(__array_interface__=interface)), host)
 
 
 def check_writable(array: Array, place: str) -> None:

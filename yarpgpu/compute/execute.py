@@ -9,7 +9,14 @@ import numpy as np
 
 from yarpgpu.compute import frames
 from yarpgpu.compute.arguments import Checked, Pointer, place_on_device
-from yarpgpu.compute.array import DeviceArray, allocate, arrays_overlap, check_writable, duplicate
+from yarpgpu.compute.array import (
+    DeviceArray,
+    allocate,
+    arrays_overlap,
+    check_writable,
+    duplicate,
+    overlaps_host,
+)
 from yarpgpu.compute.fragment import Fragment
 from yarpgpu.compute.frames import Frame
 from yarpgpu.compute.hostmemory import native
@@ -128,12 +135,12 @@ def _run(
         # A kernel may use an input that is not const as scratch space; the caller's frame stays as it was.
         untouched = pointer.const or fragment.streaming
         if isinstance(frame, np.ndarray):
-            return transfers.read_only(frame) if untouched else transfers.private_copy(frame)
+            apart = isinstance(out, np.ndarray) or not overlaps_host(out, frame)
+            return transfers.read_only(frame) if untouched and apart else transfers.private_copy(frame)
         pointer.check_memory(frame, written=False)
         span = frame._use(transfers)
-        if untouched and not (isinstance(out, DeviceArray) and arrays_overlap(frame, out)):
-            return span
-        return duplicate(transfers, span)
+        overlaps = overlaps_host(frame, out) if isinstance(out, np.ndarray) else arrays_overlap(frame, out)
+        return span if untouched and not overlaps else duplicate(transfers, span)
 
     with Transfers(program._session, result=None if is_new else host_out) as transfers:
         arguments = place_on_device(extras, transfers) if extras else []

@@ -95,8 +95,10 @@ def start_read(session: Session, span: Span, out: Array) -> Future:
             block, memory = pool.take(nbytes)
             session.driver.start_download(memory[:nbytes], span)
 
+            target = out.view(np.ndarray)  # Whatever the caller does to its flags or its shape meanwhile.
+
             def deliver() -> None:
-                out[...] = np.ndarray(out.shape, native(out.dtype), memory)
+                target[...] = np.ndarray(target.shape, native(target.dtype), memory)
                 pool.give_back(block)
 
             return Future(session, session.backlog.add(deliver), out)

@@ -62,17 +62,15 @@ class Struct:
                     f"{place}: got {describe(value)} for {target.dtype}; declare a pointer field as np.uintp"
                 )
             target[...] = 0 if value is None else self._address(value, place)
+        elif names and getattr(value, "dtype", None) != target.dtype:
+            raise ArgumentError(f"{place}: got {describe(value)}; pass a dict of {', '.join(names)}")
         else:
-            converted = convert_array(value, target.dtype, place) if np.shape(value) == target.shape else None
-            if converted is None and not names:
-                wanted = (
-                    "a device array or None" if is_pointer else f"{target.dtype} with shape {target.shape}"
-                )
+            if is_pointer and isinstance(value, np.ndarray):
+                raise ArgumentError(f"{place}: got {describe(value)}; pass a device array or None")
+            converted = convert_array(value, target.dtype, place)
+            if converted.shape != target.shape:
+                wanted = f"an array of shape {target.shape}" if target.shape else "one value"
                 raise ArgumentError(f"{place}: got {describe(value)}; pass {wanted}")
-            if converted is None:
-                raise ArgumentError(
-                    f"{place}: got {describe(value)}; pass a dict of {', '.join(names or ())}"
-                )
             target[...] = converted
 
     def _address(self, value: Any, place: str) -> int:
