@@ -24,7 +24,7 @@ lint: $(VENV)/.with-lint
 
 # The CPU benchmarks need PoCL, and the GPU ones CuPy and PyCUDA. See docs/benchmarks.md.
 bench: $(VENV)/.with-$(CUDA) $(VENV)/.with-bench
-	for name in command cpu_kernels cpu_overheads gpu_execute; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in command cpu_kernels cpu_overheads gpu_execute gpu_launch gpu_examples; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 # The shipped cubins come from NVRTC 12.6, whose PTX the driver of JetPack 6 still takes.
 progs:
