@@ -32,6 +32,7 @@ _EXIF_ORIENTATION = 0x0112
 _HOLD_16_BITS = {".png", ".apng", ".tif", ".tiff", ".pgm", ".pnm", ".jp2", ".j2k"}
 _HOLD_FLOATS = {".tif", ".tiff", ".pfm"}
 _LACK_ALPHA = {".jpg", ".jpeg", ".jpe", ".jfif", ".ppm", ".pgm", ".pnm", ".bmp", ".pcx"}
+_ICONS = {".ico", ".icns"}
 _QUALITY = {".jpg": 95, ".jpeg": 95, ".webp": 95}
 
 
@@ -40,6 +41,7 @@ def read_image(path: str | os.PathLike[str], type: str = "rgb") -> Array:
 
     `type` is mono, mono16, rgb, rgba, mono_float or rgb_float. Of several frames, this reads the first.
     """
+    _check_path(path, "read_image(path); for a file object, pass PIL.Image.open of it to execute")
     pixel = _pixel_type(type)
     with _reading(str(path)), Path(path).open("rb") as file:
         if not file.peek(1):
@@ -55,11 +57,14 @@ def write_image(path: str | os.PathLike[str], image: Array | Image.Image) -> Non
 
     The file appears whole or not at all. `.npy` takes an array of any shape and type, unchanged.
     """
+    _check_path(path, "write_image(path, image)")
     path = Path(path)
     suffix = path.suffix.lower()
     try:
         if not suffix:
             raise ImageError("the name has no suffix to choose a format by; add one, such as .png")
+        if suffix in _ICONS:
+            raise ImageError(f"{suffix} would resize it to an icon; use .png")
         array = _as_array(image)
         with _replacing(path) as partial:
             if suffix == ".npy":
@@ -91,6 +96,11 @@ def to_pillow(array: Array) -> Image.Image:
         return Image.fromarray(np.array(_rescale(samples, np.dtype(np.uint8)), order="C"))
     native = np.float32 if samples.dtype.kind == "f" else samples.dtype.newbyteorder("=")
     return Image.fromarray(np.array(samples[..., 0], native, order="C"))
+
+
+def _check_path(path: object, usage: str) -> None:
+    if not isinstance(path, str | os.PathLike):
+        raise ImageError(f"got {type(path).__name__} for the file's path; call {usage}")
 
 
 def _pixel_type(name: str) -> PixelType:

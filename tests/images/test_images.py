@@ -257,3 +257,23 @@ def test_write_needs_a_folder_and_keeps_links_and_modes(tmp_path):
     write_image(tmp_path / "link.png", noise(2, 2))
     equal(read_image(tmp_path / "real.png", "mono"), noise(2, 2))
     assert (tmp_path / "real.png").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("name", ["icon.ico", "icon.ICNS"])
+def test_formats_that_would_resize_are_refused(tmp_path, name):
+    with pytest.raises(ImageError, match="would resize"):
+        write_image(tmp_path / name, noise(300, 400, 3))
+    assert not list(tmp_path.iterdir())
+
+
+def test_what_is_no_path_is_named():
+    with pytest.raises(ImageError, match=r"got ndarray .* write_image\(path, image\)"):
+        write_image(noise(2, 2, 3), "swapped.png")
+    with pytest.raises(ImageError, match=r"got BytesIO .* read_image\(path\)"):
+        read_image(io.BytesIO())
+
+
+def test_the_maximum_of_a_pgm_is_white(tmp_path):
+    path = tmp_path / "twelve.pgm"
+    path.write_bytes(b"P5 3 1 4095\n" + struct.pack(">3H", 0, 1365, 4095))
+    equal(read_image(path, "mono16"), [[0, 21845, 65535]])
