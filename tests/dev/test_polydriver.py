@@ -252,3 +252,10 @@ def test_the_public_api_imports_no_driver():
     assert "numpy" in packages
     assert not packages & {"llvmlite", "pycuda", "yarpgpu_cpu", "yarpgpu_cuda"}
     assert "cuda.bindings" not in loaded
+
+
+@pytest.mark.parametrize("name", ["robot.ini", "conf/my robot.INI"])
+def test_a_file_name_given_as_a_string_points_to_path(name):
+    error = PolyDriver(name).error
+    assert isinstance(error, ConfigError)
+    assert f"Path({name!r})" in str(error)

@@ -10,7 +10,7 @@ from typing import TypeAlias, TypeVar, cast
 from yarpgpu.config import Bottle, Property
 from yarpgpu.dev.interfaces import IGPUDevice
 from yarpgpu.dev.opening import Device, open_device
-from yarpgpu.errors import DeviceError, Error
+from yarpgpu.errors import ConfigError, DeviceError, Error
 
 Config: TypeAlias = str | Mapping[str, object] | Bottle | os.PathLike[str]
 _T = TypeVar("_T")
@@ -86,6 +86,8 @@ def _as_property(config: Config) -> Property:
         settings = Property()
         settings.fromConfigFile(config)
         return settings
+    if isinstance(config, str) and re.fullmatch(r"[^(=]*\.ini", config, re.IGNORECASE):
+        raise ConfigError(f"{config!r} is a string, not a file; to read the file, pass Path({config!r})")
     if isinstance(config, str) and re.fullmatch(r"\w[\w.-]*", config.strip()):
         return Property({"device": config.strip()})
     return Property(config)
