@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from yarpgpu_cpu.compiler.ir import Access, Block, Kernel, Op, Operand, Window, to_signed
-from yarpgpu_cpu.compiler.roots import Root
+from yarpgpu_cpu.compiler.roots import Root, certain_roots
 from yarpgpu_cpu.compiler.shapes import Shapes
 from yarpgpu_cpu.compiler.sums import Sums, Terms
 
@@ -25,7 +25,7 @@ class _Group(NamedTuple):
 
 def merge_stores(kernel: Kernel, shapes: Shapes, roots: dict[Operand, Root], *, distinct: bool) -> None:
     """`distinct`: no two pointer arguments or module variables share memory."""
-    sums = Sums(shapes)
+    sums, roots = Sums(shapes), certain_roots(kernel, roots)
 
     def apart(group: _Group, offsets: dict[int, Op], op: Op) -> bool:
         """`op` cannot touch what the group's stores at `offsets` do."""

@@ -6,10 +6,13 @@ misses its root's bounds is looked up like any other.
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection
 from typing import NamedTuple, TypeAlias
 
+from yarpgpu_cpu.compiler.graphs import reachable
 from yarpgpu_cpu.compiler.ir import Kernel, Op, Operand, Window
+from yarpgpu_cpu.compiler.simplify import inputs
 
 
 class Pointer(NamedTuple):
@@ -48,6 +51,28 @@ def find_roots(kernel: Kernel, pointer_offsets: Collection[int]) -> dict[Operand
                 for result in op.results:
                     changed |= note(result, root)
     return {value: root for value, root in roots.items() if root != _ANY}
+
+
+def certain_roots(kernel: Kernel, roots: dict[Operand, Root]) -> dict[Operand, Root]:
+    """Those that are more than a guess, for a pass that has no test to fall back on.
+
+    An address may leave its root where an index is computed from another pointer, as in `a + (b - a)`, or
+    where it is a choice between a pointer and something unknown.
+    """
+    sources = inputs(kernel)
+    users: dict[Operand, list[Operand]] = defaultdict(list)
+    doubtful: list[Operand] = []
+    phis = (phi.result for block in kernel.blocks for phi in block.phis)
+    for value in (*phis, *(result for op in kernel.ops() for result in op.results)):
+        given = sources(value)
+        for source in given:
+            users[source].append(value)
+        choices = given if value.op is None else given[1:] if value.op.kind == "select" else []
+        loses_root = value not in roots and any(source in roots for source in given)
+        if loses_root or (value in roots and any(choice not in roots for choice in choices)):
+            doubtful.append(value)
+    guessed = reachable(doubtful, users.__getitem__)
+    return {value: root for value, root in roots.items() if value not in guessed}
 
 
 def _root_of(op: Op, rooted: list[Root], pointer_offsets: Collection[int]) -> Root | None:

@@ -48,7 +48,9 @@ class Memory:
         """Whether `span` bytes at each address are in bounds and aligned, and the offsets."""
         b, bits, lanes = self.b, address.type.bits, address.type.lanes
         size = bounds.writable if write else bounds.readable
-        start, limit = b.resize(bounds.start, bits), b.resize(b.intrinsic("usub.sat", size, span - 1), bits)
+        # A huge stride spans more than 64 bits can say, which must not wrap round to something that fits.
+        slack = min(span, 1 << 64) - 1
+        start, limit = b.resize(bounds.start, bits), b.resize(b.intrinsic("usub.sat", size, slack), bits)
         if lanes:
             start, limit = b.splat(start, lanes), b.splat(limit, lanes)
         offset = b.op("sub", address, start)
