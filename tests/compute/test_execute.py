@@ -275,3 +275,27 @@ def test_a_fault_on_the_cpu_leaves_the_frames_and_the_device_whole(compile_on):
                 cpu.execute(compile_on(cpu, fragment(body)), image)
             assert fault.value.argument == argument
         assert_array_equal(cpu.execute(cpu.load("bw"), image), gray(before))
+
+
+def test_a_pillow_out_loses_its_orientation(gpu, tmp_path):
+    image, exif = noise(6, 9, 3), Image.Exif()
+    exif[0x0112] = 3
+    Image.fromarray(image).save(tmp_path / "turned.png", exif=exif)
+    with Image.open(tmp_path / "turned.png") as picture:
+        gpu.execute(gpu.load("copy"), picture, picture)
+        assert_array_equal(np.asarray(gpu.execute(gpu.load("copy"), picture)), image[::-1, ::-1])
+
+
+def test_a_colour_picture_does_not_settle_a_float_kernels_channels(gpu, compile_on):
+    source = "__global__ void FragmentProgram(int w, int h, const float* in, float* out) { *out = *in; }"
+    with pytest.raises(ArgumentError, match="leaves the channels open"):
+        gpu.execute(compile_on(gpu, source), Image.new("RGB", (4, 4)))
+
+
+def test_a_series_starts_again_after_one_value_too_many(gpu):
+    threshold, image = gpu.load("threshold"), noise(6, 9, 3)
+    gpu.setargument(threshold, 1)
+    with pytest.raises(ArgumentError, match="2 extra values"):
+        gpu.setargument(threshold, 2)
+    gpu.setargument(threshold, 90)
+    assert_array_equal(gpu.execute(threshold, image), gpu.execute(threshold, image, args=(90,)))

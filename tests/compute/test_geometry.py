@@ -118,3 +118,28 @@ def test_a_cubin_from_plain_nvcc_runs_with_its_source_beside_it(gpu, tmp_path, s
         result = gpu.execute(gpu.load(tmp_path / "bw.cubin"), image)
     assert np.array_equal(result, gray(image))
     assert any("* blockDim.x" in str(warning.message) for warning in caught) == (TUTORIAL in source)
+
+
+def test_a_z_index_warns_and_bind_gives_it_depth(gpu, compile_on):
+    source = f"""__global__ void FragmentProgram(int w, int h, const unsigned char* in, unsigned char* out) {{
+        {X}, y = blockIdx.y * blockDim.y + threadIdx.y, c = blockIdx.z * blockDim.z + threadIdx.z;
+        if (x < w && y < h && c < 3) out[3 * (y * w + x) + c] = in[3 * (y * w + x) + c]; }}"""
+    loaded, image = compile_on(gpu, source), noise(9, 40, 3)
+    assert_array_equal(gpu.execute(loaded.bind(threads=(40, 9, 3)), image), image)
+    with pytest.warns(YarpgpuWarning, match=r"\.z index"):
+        gpu.execute(loaded, image)
+
+
+def test_a_shared_tile_gets_a_square_block_and_a_warning(gpu, compile_on):
+    source = f"""__global__ void FragmentProgram(int w, int h, const uchar3* in, uchar3* out) {{
+        __shared__ uchar3 tile[16][16];
+        {X}, y = blockIdx.y * blockDim.y + threadIdx.y;
+        if (x < w && y < h) tile[threadIdx.y][threadIdx.x] = in[y * w + x];
+        __syncthreads();
+        if (x < w && y < h) out[y * w + x] = tile[threadIdx.y][threadIdx.x]; }}"""
+    loaded, image = compile_on(gpu, source), noise(37, 70, 3)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert_array_equal(gpu.execute(loaded.bind(block=(16, 16)), image), image)
+    with pytest.warns(YarpgpuWarning, match=r"blocks of \(16, 16, 1\)"):
+        assert_array_equal(gpu.execute(loaded, image), image)

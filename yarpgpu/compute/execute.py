@@ -73,8 +73,11 @@ def _input_frame(fragment: Fragment, index: int, image: Any, settings: Settings)
     if frames.is_pillow(image):
         from yarpgpu.images import from_pillow
 
+        wanted = fragment.input_format(index, settings)
         channels = 3 if image.mode in ("P", "PA") else len(image.getbands())
-        return from_pillow(image, fragment.input_format(index, settings).pixel_type(channels))
+        # A picture that has to become floats says nothing about how many of them the kernel takes.
+        converted = wanted.dtype == np.float32 and image.mode != "F"
+        return from_pillow(image, wanted.pixel_type(None if converted else channels))
     return frames.as_frame(
         fragment.kernel._session, image, f"{fragment.program}: the {'second ' * index}input"
     )

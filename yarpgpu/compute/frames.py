@@ -77,7 +77,10 @@ def pillow_layout(image: Image, place: str) -> Layout:
 
 
 def paste(image: Image, pixels: Array) -> None:
+    from PIL.ExifTags import Base
+
     image.paste(_to_pillow(pixels))
+    image.getexif().pop(Base.Orientation, None)  # The pixels are upright now.
 
 
 def _mode(layout: Layout) -> str | None:

@@ -14,6 +14,7 @@ from yarpgpu.errors import ArgumentError
 
 # 256 threads fit a multiprocessor however many registers each needs.
 _BLOCKS: tuple[Dim3, ...] = ((256, 1, 1), (32, 8, 1), (32, 4, 2))
+_SQUARE = (16, 16, 1)  # The commonest tile.
 _AXES = "xyz"
 
 
@@ -61,12 +62,10 @@ class Geometry:
         self, sizes: list[tuple[int, int]], per_thread: int, block: Dim3 | None
     ) -> tuple[Dim3, Dim3]:
         """A thread for every `per_thread` pixels of an image that has one of these widths and heights."""
-        if self._info.indexing is None and not self._warned:
-            self._warned = True
-            warn(
-                f"{self._place}: the program has no PTX, so its indexing is unknown and it is launched in "
-                "one dimension; if it reads a .y index, use bind(threads=(w, h)), or rebuild it with "
-                "`yarpgpu build`"
+        if self._info.indexing is None:
+            self._warn_once(
+                "has no PTX, so its indexing is unknown and it is launched in one dimension; "
+                "if it reads a .y index, use bind(threads=(w, h)), or rebuild it with `yarpgpu build`"
             )
         # A kernel that reads blockDim.y but never blockIdx.y has nothing to do with a grid's second axis.
         flat = not self._reads("ctaid", 1) and (not self._reads("tid", 1) or self._reads("ntid", 1))
@@ -78,7 +77,20 @@ class Geometry:
         usual = _BLOCKS[0 if flat else 1]
         if self._info.indexing and not self._reads("tid", 0) and not self._reads("ctaid", 0):
             extent, usual = (1, *extent[1:]), (1, *usual[1:])  # Threads along x would all do the same.
-        return self._cover(extent, block or self._required, usual)
+        block = block or self._required
+        tiled = block is None and self._info.static_shared_bytes > 0
+        shape = self._cover(extent, block, _SQUARE if tiled and usual == _BLOCKS[1] else usual)
+        if self._reads("tid", 2) or self._reads("ctaid", 2):
+            self._warn_once(
+                "reads a .z index, which is 0 throughout the default launch; "
+                "if it needs more, use bind(threads=(w, h, depth))"
+            )
+        elif tiled:
+            self._warn_once(
+                f"has shared memory of a fixed size, and is launched in blocks of {shape[1]}; "
+                "say which block it was written for with bind(block=)"
+            )
+        return shape
 
     def check_shared(self, shared: Any) -> int:
         room = self._limits.max_shared_bytes - self._info.static_shared_bytes
@@ -165,12 +177,14 @@ class Geometry:
         )
 
     def _warn_unscaled(self, consequence: str) -> None:
+        self._warn_once(
+            f"starts at threadIdx.x + blockIdx.x: {consequence}; write threadIdx.x + blockIdx.x * blockDim.x"
+        )
+
+    def _warn_once(self, problem: str) -> None:
         if not self._warned:
             self._warned = True
-            warn(
-                f"{self._place} starts at threadIdx.x + blockIdx.x: {consequence}; "
-                "write threadIdx.x + blockIdx.x * blockDim.x"
-            )
+            warn(f"{self._place} {problem}")
 
 
 def _default_block(extent: Dim3) -> Dim3:

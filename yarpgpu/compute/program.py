@@ -163,6 +163,8 @@ class Program:
     def _append_argument(self, value: Any) -> None:
         self._check_unbound("setargument")
         series = [value] if self._series_used else [*self._series, value]
+        if len(series) > len(self._fragment.extra_converters):
+            self._series_used = True  # The refusal ends the series, so that the caller can start again.
         self._check_values(series)
         self._series, self._series_used = series, False
 
