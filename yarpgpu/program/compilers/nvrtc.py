@@ -57,6 +57,7 @@ class Nvrtc(Compiler):
         search = [folder, *(folder / name for name in include_folders)]
         options = [
             *options,
+            "--device-int128",
             *(f"--include-path={path}" for path in (*search, *self._header_folders, stand_ins)),
         ]
         (program,) = self._call(
