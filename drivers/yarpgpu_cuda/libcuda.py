@@ -24,6 +24,7 @@ _PARAMETERS: dict[str, tuple[Any, ...]] = {
     "cuEventQuery": (c_void_p,),
     "cuEventRecord": (c_void_p, c_void_p),
     "cuPointerGetAttribute": (c_void_p, c_int, c_uint64),
+    "cuStreamQuery": (c_void_p,),
     "cuStreamWaitEvent": (c_void_p, c_void_p, c_uint),
 }
 
@@ -53,10 +54,10 @@ class Library:
             raise self._failure("cuEventRecord", status)
 
     def event_done(self, event: int) -> bool:
-        status = self._cuda.cuEventQuery(event)
-        if status not in (0, _NOT_READY):
-            raise self._failure("cuEventQuery", status)
-        return not status
+        return self._query("cuEventQuery", event)
+
+    def stream_done(self, stream: int) -> bool:
+        return self._query("cuStreamQuery", stream)
 
     def seconds_between(self, start: int, end: int) -> float:
         milliseconds = c_float()
@@ -86,6 +87,12 @@ class Library:
                 "import pycuda.autoprimaryctx in place of pycuda.autoinit"
             )
         return None
+
+    def _query(self, name: str, handle: int) -> bool:
+        status = getattr(self._cuda, name)(handle)
+        if status not in (0, _NOT_READY):
+            raise self._failure(name, status)
+        return not status
 
     def _pointer(self, attribute: int, address: int) -> int | None:
         value = c_uint64()

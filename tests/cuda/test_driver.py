@@ -170,6 +170,23 @@ def test_a_fault_names_the_kernel(cuda_config):
     assert second.startswith("DeviceError") and "restart" in second
 
 
+@pytest.mark.usefixtures("compile_on")
+def test_a_fault_ends_the_wait_for_a_future(cuda_config):
+    script = """if True:
+        import sys, yarpgpu
+        with yarpgpu.open(sys.argv[1]) as gpu:
+            source = "__global__ void store(int* p) { __nanosleep(1e6); *p = 1; }"
+            store, counter = gpu.compile(source)["store"], gpu.zeros(1)
+            counter.numpy_async().result()
+            try:
+                store(None, threads=1)
+                counter.numpy_async().result()
+            except yarpgpu.KernelFault as error:
+                print(error.kernel)
+    """
+    assert run_script(script, cuda_config).stdout == "store\n"
+
+
 def test_memory_of_another_context_is_refused(cuda_config):
     pytest.importorskip("pycuda")
     script = """if True:

@@ -325,10 +325,11 @@ def check_writable(array: Array, place: str) -> None:
 
 def parse_shape(shape: Any, place: str) -> tuple[int, ...]:
     try:
-        lengths = tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
+        is_several = type(shape) is not int and np.iterable(shape)
+        lengths = tuple(map(operator.index, shape)) if is_several else (operator.index(shape),)
     except TypeError:
         lengths = (-1,)
-    if any(length < 0 for length in lengths):
+    if lengths and min(lengths) < 0:
         raise ArgumentError(f"{place}: {shape!r} is not a shape; pass whole numbers that are not negative")
     if math.prod(lengths) >= 1 << 56:
         raise ArgumentError(f"{place}: no device holds an array of shape {lengths}; pass a smaller one")

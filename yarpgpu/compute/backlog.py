@@ -23,12 +23,13 @@ class Backlog:
         self.later: deque[Callable[[], object]] = deque()
         """For finalizers, which may run in the middle of a driver call. `tidy` runs these."""
 
-    def add(self, action: Callable[[], object]) -> int:
-        """Run `action` some time after all calls so far. Returns what `finished` will then be, at least."""
-        if len(self._waiting) % _SWEEP_EVERY == _SWEEP_EVERY - 1:
+    def add(self, event: Any, action: Callable[[], object]) -> int:
+        """Run `action` some time after the driver's newest event. Returns its ticket, for `has_reached`."""
+        self._waiting.append((event, action))
+        ticket = self.finished + len(self._waiting)
+        if len(self._waiting) % _SWEEP_EVERY == 0:
             self._sweep()
-        self._waiting.append((self._driver.record_event(timed=False), action))
-        return self.finished + len(self._waiting)
+        return ticket
 
     def has_reached(self, ticket: int) -> bool:
         """Whether an action has run. It runs now, with those before it, if the device is past it."""

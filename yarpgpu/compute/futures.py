@@ -42,7 +42,7 @@ class Future:
 
     def result(self) -> Array:
         """Wait for the copy, but not for later calls, and return it. It stays valid after `close`."""
-        if not self.done():
+        if self._ticket > self._session.backlog.finished and not self.done():
             _wait_until(self.done)
         return self._array
 
@@ -88,12 +88,12 @@ def start_read(session: Session, span: Span, out: Array) -> Future:
     nbytes = span.nbytes
     if nbytes and not session.capabilities.host_is_device:
         if out.base is not None and lease_of(out) and is_packed(out):
-            session.driver.start_download(as_bytes(out), span)
-            return Future(session, session.backlog.add(lambda: out), out)  # The action keeps `out` alive.
+            event = session.driver.start_download(as_bytes(out), span)
+            return Future(session, session.backlog.add(event, lambda: out), out)  # That keeps it alive.
         pool = session.small_reads if nbytes <= SMALL_READ else session.staging
         if pool.make_room(nbytes, HOST_POOL_LIMIT):
             block, memory = pool.take(nbytes)
-            session.driver.start_download(memory[:nbytes], span)
+            event = session.driver.start_download(memory[:nbytes], span)
 
             target = out.view(np.ndarray)  # Whatever the caller does to its flags or its shape meanwhile.
 
@@ -101,7 +101,7 @@ def start_read(session: Session, span: Span, out: Array) -> Future:
                 target[...] = np.ndarray(target.shape, native(target.dtype), memory)
                 pool.give_back(block)
 
-            return Future(session, session.backlog.add(deliver), out)
+            return Future(session, session.backlog.add(event, deliver), out)
         session.backlog.drain()  # Page-locked memory has run out. Earlier reads must still arrive first.
     with Transfers(session) as transfers:
         transfers.download(np.asarray(out), span)

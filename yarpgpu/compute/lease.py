@@ -92,4 +92,4 @@ def _reclaim(driver: Driver, pool: Pool[Any], block: Block, sharing: Sharing) ->
 def _return(driver: Driver, backlog: Backlog, buffer: Any, sharing: Sharing) -> None:
     """Likewise, the owner would reuse its memory while our kernels still work on it."""
     driver.free(buffer)
-    backlog.add(lambda: sharing)
+    backlog.add(driver.record_event(timed=False), lambda: sharing)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
 
@@ -82,6 +83,7 @@ class Pool(Generic[_T]):
                 self._held -= size
 
 
+@functools.lru_cache(256)
 def _size_class(nbytes: int) -> int:
     """Round up to one of eight sizes per doubling, which wastes an eighth at most."""
     step = max(_SMALLEST, 1 << max(0, nbytes.bit_length() - 4))

@@ -187,9 +187,10 @@ class Driver(DeviceDriver):
 
     # Progress. These defaults block, so they suit any driver.
 
-    def start_download(self, destination: Bytes, source: Span) -> None:
-        """As `download`, to memory from `allocate_host`. The core leaves that alone until a later event."""
+    def start_download(self, destination: Bytes, source: Span) -> Any:
+        """As `download`, to memory from `allocate_host`. Returns an event for its arrival."""
         self.download(destination, source)
+        return self.record_event(timed=False)
 
     def record_event(self, *, timed: bool) -> Any:
         """Return a handle for the point after all earlier operations. Valid until `free_event` or `close`."""
@@ -197,7 +198,7 @@ class Driver(DeviceDriver):
         return time.perf_counter()
 
     def event_done(self, event: Any) -> bool:
-        """Whether the device has come to the event. Raises the fault of an earlier operation."""
+        """Whether the device has come to the event. Asked often enough, it raises an earlier fault."""
         return True
 
     def seconds_between(self, start: Any, end: Any) -> float:

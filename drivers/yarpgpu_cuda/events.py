@@ -1,0 +1,109 @@
+"""The part of the driver that follows a stream's progress: events, reads, and order with other streams."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from yarpgpu.driver import Bytes, Span
+from yarpgpu_cuda import smallread
+from yarpgpu_cuda.stream import StreamDriver, address_of, in_context, on_stream
+
+_MISSES_PER_QUERY = 16
+
+
+class _Event(NamedTuple):
+    handle: int
+    timed: bool
+
+
+class EventDriver(StreamDriver):
+    """An event is CUDA's, from a pool, or else the serial number of a small read."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._events: list[int] = []
+        self._idle_events: dict[bool, list[_Event]] = {False: [], True: []}
+        self._ordering: _Event | None = None
+        self._small_reads: smallread.SmallReads | None = None
+        self._misses = 0
+
+    def start_download(self, destination: Bytes, source: Span) -> _Event | int:
+        if source.nbytes <= smallread.LARGEST and (serial := self._start_small_read(destination, source)):
+            return serial
+        self._start_copy(destination, source)
+        return self.record_event(timed=False)
+
+    def record_event(self, *, timed: bool) -> _Event:
+        idle = self._idle_events[timed]
+        event = idle.pop() if idle else self._new_event(timed)
+        self._record(event)
+        return event
+
+    def event_done(self, event: _Event | int) -> bool:
+        if not isinstance(event, int):
+            return self._query(event)
+        if self._small_reads and event <= self._small_reads.arrived.value:
+            return True
+        self._misses += 1
+        if self._misses % _MISSES_PER_QUERY == 0:
+            self._query(None)  # After a fault, the read would never arrive.
+        return False
+
+    @in_context
+    def seconds_between(self, start: _Event, end: _Event) -> float:
+        return self._library.seconds_between(start.handle, end.handle)
+
+    def free_event(self, event: _Event | int) -> None:
+        if not isinstance(event, int):
+            self._idle_events[event.timed].append(event)
+
+    def stream_handle(self) -> int:
+        return self._stream_handle
+
+    @in_context
+    def wait_for_stream(self, stream: int) -> None:
+        self._order(stream, self._stream_handle)
+
+    @in_context
+    def make_stream_wait(self, stream: int) -> None:
+        self._order(self._stream_handle, stream)
+
+    @in_context
+    def _new_event(self, timed: bool) -> _Event:
+        self._events.append(self._library.create_event(timed))
+        return _Event(self._events[-1], timed)
+
+    @on_stream
+    def _query(self, event: _Event | None) -> bool:
+        """Whether an event is done or, with None, the whole stream."""
+        library = self._library
+        return library.event_done(event.handle) if event else library.stream_done(self._stream_handle)
+
+    @on_stream
+    def _start_copy(self, destination: Bytes, source: Span) -> None:
+        self._binding.download(destination, address_of(source), self._stream)
+
+    @on_stream
+    def _start_small_read(self, destination: Bytes, source: Span) -> int | None:
+        reads = self._small_reads or self._load_small_reads()
+        return reads.start(destination, address_of(source), self._stream)
+
+    @on_stream
+    def _record(self, event: _Event) -> None:
+        self._library.record_event(event.handle, self._stream_handle)
+
+    def _order(self, earlier: int, later: int) -> None:
+        self._ordering = self._ordering or self._new_event(False)
+        self._library.order(earlier, later, self._ordering.handle)
+
+    @in_context
+    def _load_small_reads(self) -> smallread.SmallReads:
+        self._small_reads = smallread.SmallReads(self._binding)
+        return self._small_reads
+
+    def _release_events(self) -> None:
+        reads, self._small_reads = self._small_reads, None
+        if reads:
+            reads.close()
+        while self._events:
+            self._library.destroy_event(self._events.pop())

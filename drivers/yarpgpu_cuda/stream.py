@@ -1,0 +1,108 @@
+"""What all parts of the driver stand on: one stream, its context, and the meaning of a failed call."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from yarpgpu.driver import Driver, Span
+from yarpgpu.errors import DeviceError, Error, KernelFault
+from yarpgpu_cuda.binding import Binding
+from yarpgpu_cuda.libcuda import Library, LibraryError
+
+_D = TypeVar("_D", bound="StreamDriver")
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+
+class StreamDriver(Driver):
+    _binding: Binding
+    _library: Library
+    _stream_handle: int
+
+    def __init__(self) -> None:
+        self._stream: Any = None
+        self._launched: dict[str, None] = {}
+        """The names of the kernels launched since the last synchronization, in order."""
+        self._fault: str | None = None
+
+    def _wait(self) -> None:
+        """After a failed call, this raises the fault of an earlier kernel, if that was the real cause."""
+        self._binding.synchronize(self._stream)
+        self._launched.clear()
+
+    def _explain(self, reason: str) -> Error:
+        if self._fault is not None:
+            return DeviceError(
+                f"CUDA stays unusable after a kernel's fault ({self._fault}); restart the process"
+            )
+        if self._stream is None or self._is_healthy():
+            return DeviceError(f"{reason}; if a kernel has failed in this process, restart it")
+        self._fault = reason.partition("failed: ")[2] or reason
+        kernels = list(self._launched)
+        return KernelFault(
+            f"{' or '.join(kernels) or 'a kernel from outside this device'} failed on the GPU: "
+            f"{self._fault}. Run it on (device cpu) to find the thread and the line. CUDA stays unusable "
+            "in this process",
+            kernel=kernels[0] if len(kernels) == 1 else None,
+        )
+
+    def _is_healthy(self) -> bool:
+        """A kernel's fault makes every later call fail, which is how it differs from a refusal."""
+        with contextlib.suppress(self._binding.error):
+            self._binding.push()
+            try:
+                self._wait()
+            finally:
+                self._binding.pop()
+            return True
+        return False
+
+
+def in_context(
+    method: Callable[Concatenate[_D, _P], _R],
+) -> Callable[Concatenate[_D, _P], _R]:
+    """Make the primary context current for one call, and turn the binding's errors into ours."""
+
+    @functools.wraps(method)
+    def call(self: _D, /, *arguments: _P.args, **keywords: _P.kwargs) -> _R:
+        binding = self._binding
+        try:
+            binding.push()
+            try:
+                return method(self, *arguments, **keywords)
+            finally:
+                binding.pop()
+        except (binding.error, LibraryError) as error:
+            reason = str(error)
+        # Raised out here, where it keeps no traceback that holds the binding's objects.
+        raise self._explain(reason)
+
+    return call
+
+
+def on_stream(
+    method: Callable[Concatenate[_D, _P], _R],
+) -> Callable[Concatenate[_D, _P], _R]:
+    """For a call that names our stream or event, and may be repeated.
+
+    Such a handle belongs to its context, so CUDA either does the call there or refuses it. Switching contexts
+    costs as much as the call, so it is done only after a refusal.
+    """
+    careful = in_context(method)
+
+    @functools.wraps(method)
+    def call(self: _D, /, *arguments: _P.args, **keywords: _P.kwargs) -> _R:
+        try:
+            return method(self, *arguments, **keywords)
+        except (self._binding.error, LibraryError):
+            pass
+        return careful(self, *arguments, **keywords)
+
+    return call
+
+
+def address_of(span: Span) -> int:
+    return int(span.buffer.address + span.offset)
