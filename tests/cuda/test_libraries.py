@@ -12,13 +12,21 @@ import yarpgpu
 from yarpgpu import ArgumentError
 
 COUNT = 1000
-LONG = 100_000_000
-"""Cycles: a twentieth of a second, so that whoever does not wait sees the old values."""
+LONG = 50_000_000
+"""Nanoseconds: enough that whoever does not wait sees the old values."""
 
 SOURCE = """
-extern "C" __global__ void add(int n, const float* x, float* y, float a, long long cycles)
+// Not clock64(): each multiprocessor has its own, and a block that is preempted may resume on another.
+__device__ long long now()
 {
-    for (long long start = clock64(); clock64() - start < cycles;) {}
+    long long nanoseconds;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(nanoseconds));
+    return nanoseconds;
+}
+
+extern "C" __global__ void add(int n, const float* x, float* y, float a, long long delay)
+{
+    for (long long start = now(); now() - start < delay;) {}
     for (int i = threadIdx.x; i < n; i += blockDim.x) y[i] = x[i] + a;
 }
 """
@@ -29,6 +37,11 @@ class Torch:
         self.torch = pytest.importorskip("torch")
         if not self.torch.cuda.is_available():
             pytest.skip("this PyTorch has no CUDA")
+        self.square, self.product = self.torch.ones(2, 4096, 4096, device="cuda")
+
+    def keep_busy(self, products):
+        for _ in range(products):
+            self.torch.mm(self.square, self.square, out=self.product)
 
     def array(self, values):
         return self.torch.from_numpy(values).cuda()
@@ -41,7 +54,7 @@ class Torch:
         return self.torch.cuda.stream(self.torch.cuda.Stream())
 
     def add_slowly(self, x, y, a):
-        self.torch.cuda._sleep(LONG)
+        self.keep_busy(20)
         self.torch.add(x, a, out=y)
 
     def take(self, array, protocol):
@@ -130,7 +143,7 @@ def library(request, gpu):
 @pytest.fixture
 def add(gpu, compile_on):
     kernel = compile_on(gpu, SOURCE)["add"]
-    return lambda x, y, a, cycles=0: kernel(COUNT, x, y, a, cycles, grid=1, block=256)
+    return lambda x, y, a, delay=0: kernel(COUNT, x, y, a, delay, grid=1, block=256)
 
 
 @pytest.fixture(params=["dlpack", "interface"])
@@ -231,7 +244,7 @@ def test_work_on_an_unrelated_stream_is_not_waited_for(gpu, add):
     library = Torch()
     array, stream = warmed_up(library, add, library.array(full(0))), library.torch.cuda.Stream()
     with library.torch.cuda.stream(stream):
-        library.torch.cuda._sleep(10 * LONG)
+        library.keep_busy(200)
     add(array, array, 1)
     assert_array_equal(library.numpy(library.take(gpu.asarray(array), "dlpack")), full(1))
     assert not stream.query()
