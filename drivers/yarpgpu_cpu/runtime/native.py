@@ -81,7 +81,6 @@ def _ask(f: _Function) -> None:
     """(site, slice, mask): call the worker's service. An exception stops the launch; the first is kept."""
     b, worker, job = f.b, f.worker, f.job
     f.return_if(f.is_set("stop"), 1)
-    f.return_if(f.is_set("stop"), 1)
     worker["site"], worker["slice"], worker["mask"] = f.arguments
     gil = b.call(I32, "PyGILState_Ensure")
     result = b.call(PTR, "PyObject_CallNoArgs", worker.follow("service"))
