@@ -62,10 +62,11 @@ class Pocl:
 
 @numba.njit(parallel=True)
 def bw(source, out, w, h):
-    pixels, result = source.reshape(-1), out.reshape(-1)
-    for i in numba.prange(w * h):
-        value = (np.int32(pixels[3 * i]) + pixels[3 * i + 1] + pixels[3 * i + 2]) // 3
-        result[3 * i] = result[3 * i + 1] = result[3 * i + 2] = value
+    for y in numba.prange(h):
+        pixels, result = source[y].reshape(-1), out[y].reshape(-1)
+        for x in range(w):
+            value = np.uint16(pixels[3 * x] + pixels[3 * x + 1] + pixels[3 * x + 2]) // np.uint16(3)
+            result[3 * x] = result[3 * x + 1] = result[3 * x + 2] = value
 
 
 @numba.njit(parallel=True)

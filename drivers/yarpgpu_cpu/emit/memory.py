@@ -10,6 +10,7 @@ If a guard or the check fails, the runtime goes lane by lane, and finds either t
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from yarpgpu_cpu.compiler.group_loads import LoadGroup
 from yarpgpu_cpu.compiler.ir import Access, Op, Operand, Window, stored
@@ -25,6 +26,13 @@ _MAX_SHUFFLED_ELEMENTS = 16
 
 Attempt = tuple[Value, Callable[[], Sequence[Value]]]
 """A condition, and what to write where it holds."""
+
+
+class Checked(NamedTuple):
+    """Where a load that has passed its check reads."""
+
+    pointer: Value
+    skew: int
 
 
 class Memory:
@@ -134,7 +142,10 @@ class Memory:
         reach = stride * (self.m.lanes - 1)
         return min(0, reach), abs(reach) + (abs(stride) if _is_wide(access, stride) else access.total)
 
-    def _load_run(self, pointer: Value, access: Access, stride: int, uniform: bool) -> list[Value]:
+    def _load_run(
+        self, pointer: Value, access: Access, stride: int, uniform: bool, skew: int = 0
+    ) -> list[Value]:
+        """With `skew`, the load starts that many bytes before its own elements, in the gap."""
         b, lanes, element = self.b, self.m.lanes, integer(8 * access.size)
         if stride == 0:
             pointers = (b.offset(pointer, at) for at in range(0, access.total, access.size))
@@ -142,31 +153,34 @@ class Memory:
             return scalars if uniform else [b.splat(scalar, lanes) for scalar in scalars]
         low, span = self._extent(access, stride)
         rows = [
-            [lane * stride + at - low for lane in range(lanes)] for at in range(0, access.total, access.size)
+            [lane * stride + skew + at - low for lane in range(lanes)]
+            for at in range(0, access.total, access.size)
         ]
         if not _is_wide(access, stride):
             return [self._gather(element, b.offset(pointer, vector(I64, row)), access) for row in rows]
         whole = b.load(element.times(span // access.size), pointer, volatile=access.volatile)
         return [b.shuffle(whole, None, [at // access.size for at in row]) for row in rows]
 
-    def precheck(self, group: LoadGroup) -> tuple[Value, dict[Op, Value]]:
-        """Whether all loads of a group may take their fast path, and the pointer for each."""
+    def precheck(self, group: LoadGroup) -> tuple[Value, dict[Op, Checked]]:
+        """Whether all loads of a group may take their fast path, and where each then reads."""
         b, values, lowest = self.b, self.values, next(iter(group.distances))
         stride = self.m.plan.shapes[lowest.args[0]].stride or 0
+        # A pixel's channels share one wide load, which LLVM then takes apart with fewer shuffles.
+        places = {
+            op: (distance - (skew := distance % abs(stride) if _is_wide(op.detail, stride) else 0), skew)
+            for op, distance in group.distances.items()
+        }
         low, _ = self._extent(lowest.detail, stride)
-        span = max(distance + self._extent(op.detail, stride)[1] for op, distance in group.distances.items())
+        span = max(start + self._extent(op.detail, stride)[1] for op, (start, _) in places.items())
         fits, host, offset = self.run_of(lowest.args[0], lowest.detail, low, span, write=False)
         spans = (b.compare("eq", b.op("sub", values.first(z), values.first(a)), n) for a, z, n in group.spans)
-        holds = b.all_of(fits, *map(values.guard, group.assumes), *spans)
-        return holds, {
-            op: b.offset(b.offset(host, offset), distance) for op, distance in group.distances.items()
-        }
+        holds, first = b.all_of(fits, *map(values.guard, group.assumes), *spans), b.offset(host, offset)
+        return holds, {op: Checked(b.offset(first, start), skew) for op, (start, skew) in places.items()}
 
-    def load_prechecked(self, op: Op, pointer: Value) -> None:
+    def load_prechecked(self, op: Op, place: Checked) -> None:
         shapes = self.m.plan.shapes
-        loaded = self._load_run(
-            pointer, op.detail, shapes[op.args[0]].stride or 0, shapes[op.results[0]] == UNIFORM
-        )
+        stride, uniform = shapes[op.args[0]].stride or 0, shapes[op.results[0]] == UNIFORM
+        loaded = self._load_run(place.pointer, op.detail, stride, uniform, place.skew)
         for var, value in zip(op.results, loaded, strict=True):
             self.values.define(var, value)
 

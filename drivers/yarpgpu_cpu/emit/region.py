@@ -10,7 +10,7 @@ from yarpgpu_cpu.compiler.schedule import Region, earliest
 from yarpgpu_cpu.compiler.shapes import UNIFORM, VARYING
 from yarpgpu_cpu.emit import warp
 from yarpgpu_cpu.emit.atomics import atomic
-from yarpgpu_cpu.emit.memory import Memory
+from yarpgpu_cpu.emit.memory import Checked, Memory
 from yarpgpu_cpu.emit.values import Values
 from yarpgpu_cpu.idioms import Cell, leave_if
 from yarpgpu_cpu.llvm import I32, I64, Value, undefined
@@ -94,20 +94,20 @@ class RegionWriter:
         early = [op for op in block.ops if any(result in checked for result in op.results)]
         for op in early:
             values.compute(op)
-        pointers: dict[Op, Value] = {}
+        places: dict[Op, Checked] = {}
         one_by_one = b.new_label("unchecked")
         for group in groups:
             with values.aside():
                 holds, found = self._memory.precheck(group)
-            pointers |= found
+            places |= found
             leave_if(b, b.invert(holds), one_by_one)
         rest = [op for op in block.ops if not any(result in checked for result in op.results)]
         with values.aside():
-            self._run(block, rest, pointers)
+            self._run(block, rest, places)
         b.begin(one_by_one)
         self._run(block, rest, {})
 
-    def _run(self, block: Block, ops: list[Op], prechecked: dict[Op, Value]) -> None:
+    def _run(self, block: Block, ops: list[Op], prechecked: dict[Op, Checked]) -> None:
         """Write operations and then the block's exit."""
         b, m, values, loop = self.b, self.m, self.values, block.loop
         for op in ops:
