@@ -7,6 +7,7 @@ import math
 import os
 import time
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from operator import attrgetter
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -16,7 +17,7 @@ from yarpgpu.driver import Argument, Bytes, Capabilities, Code, Dim3, Driver, Ke
 from yarpgpu.errors import ConfigError, DeviceError, ProgramError
 from yarpgpu_cpu import jit
 from yarpgpu_cpu.binary import POINTER_ALIGNMENT, Variant
-from yarpgpu_cpu.module import Module
+from yarpgpu_cpu.module import Loaded, Module
 from yarpgpu_cpu.runtime.memory import AddressSpace, Buffer, address_of, aligned
 from yarpgpu_cpu.runtime.pool import Pool, usable_cores
 from yarpgpu_cpu.runtime.services import Heap, Launch
@@ -27,12 +28,24 @@ if TYPE_CHECKING:
 _MAX_THREADS = 1024
 _MAX_SHARED_BYTES = 227 << 10
 """As on an H100, so that what launches there launches here."""
+_REMEMBERED_LAUNCHES = 64
 
 
-class _Kernel(NamedTuple):
+@dataclass(eq=False)
+class _Kernel:
     module: Module
     info: KernelInfo
-    offsets: list[int]
+    layout: list[int]
+    """Its parameters' offsets, and then their end."""
+
+
+class _Prepared(NamedTuple):
+    """What a launch works out from its kernel, block and arguments."""
+
+    loaded: Loaded
+    parameters: bytearray
+    narrowed: list[tuple[Buffer, int, int]]
+    """The buffers of which the arguments cover only a range."""
 
 
 class CpuDriver(Driver):
@@ -73,6 +86,7 @@ class CpuDriver(Driver):
         self._addressed: set[Buffer] = set()
         """Buffers that kernels may also reach through a pointer in a struct."""
         self._pool: Pool | None = None
+        self._prepared: dict[object, _Prepared] = {}
         self._running: int | None = None
         """The process in which a launch is under way."""
 
@@ -80,7 +94,7 @@ class CpuDriver(Driver):
         self._refuse_during_launch()
         if self._pool:
             self._pool.close()
-        del self._pool, self._heap, self._space
+        del self._prepared, self._pool, self._heap, self._space
 
     def _refuse_during_launch(self) -> None:
         """Signal handlers and finalizers run during a launch, on the launching thread."""
@@ -95,9 +109,11 @@ class CpuDriver(Driver):
     def free(self, buffer: Buffer) -> None:
         self._addressed.discard(buffer)
         self._space.remove(buffer)
+        self._prepared.clear()
 
     def address(self, span: Span) -> int:
         self._addressed.add(span.buffer)
+        self._prepared.clear()
         return int(span.buffer.start + span.offset)
 
     def borrow(self, address: int, nbytes: int, *, writable: bool) -> Buffer:
@@ -132,11 +148,12 @@ class CpuDriver(Driver):
 
     def unload(self, module: Module) -> None:
         module.close()
+        self._prepared.clear()
 
     def kernel(self, module: Module, info: KernelInfo) -> _Kernel:
         if info.symbol not in module.manifest.parameters:
             raise ProgramError(f"{module.code.name} has no kernel {info.name}")
-        return _Kernel(module, info, module.manifest.parameters[info.symbol][:-1])
+        return _Kernel(module, info, module.manifest.parameters[info.symbol])
 
     def variable(self, module: Module, symbol: str) -> Span:
         buffer = module.variable(symbol)
@@ -146,8 +163,45 @@ class CpuDriver(Driver):
         self, kernel: _Kernel, grid: Dim3, block: Dim3, shared: int, arguments: Sequence[Argument]
     ) -> None:
         self._refuse_during_launch()
-        module, info, offsets = kernel
-        values: list[bytes] = []
+        key = kernel, block, *arguments
+        prepared = self._prepared.get(key)
+        if prepared is None:
+            if len(self._prepared) >= _REMEMBERED_LAUNCHES:
+                self._prepared.clear()
+            prepared = self._prepared[key] = self._prepare(kernel, block, arguments)
+        loaded, parameters, narrowed = prepared
+
+        pid = os.getpid()
+        if self._pool is None or self._pool.pid != pid:
+            self._pool = Pool(self._threads, self._space.table)
+        loaded.describe(self._pool.job, grid, shared, parameters)
+        service = Launch(
+            kernel.info,
+            kernel.module.code.name,
+            loaded,
+            grid,
+            block,
+            arguments,
+            self._space,
+            self._heap,
+            self._timeout,
+            time.monotonic(),
+        )
+        try:
+            self._running = pid
+            for buffer, begin, end in narrowed:
+                buffer.expose(begin, end)
+            self._pool.run(
+                math.prod(grid), loaded.binary.window_bytes + shared, loaded.binary.spill_bytes, service
+            )
+        finally:
+            self._running = None
+            for buffer, _, _ in narrowed:
+                buffer.expose(0, len(buffer.data))
+
+    def _prepare(self, kernel: _Kernel, block: Dim3, arguments: Sequence[Argument]) -> _Prepared:
+        *offsets, size = kernel.layout
+        parameters = bytearray(size)
         pointers: list[int] = []
         hulls: dict[Buffer, tuple[int, int]] = {}
         misalignment = 0
@@ -160,43 +214,15 @@ class CpuDriver(Driver):
                 pointers.append(at)
                 misalignment |= begin % POINTER_ALIGNMENT
                 given = (buffer.start + begin).to_bytes(8, "little")
-            values.append(given)
-        distinct = len(hulls) == len(pointers) and _apart(hulls)
-        if self._addressed:
-            distinct = distinct and self._addressed.isdisjoint(hulls)
-            hulls = {buffer: hull for buffer, hull in hulls.items() if buffer not in self._addressed}
-        loaded = module.specialise(
-            Variant(info.symbol, block, tuple(pointers), distinct, not misalignment, self._fast)
-        )
-
-        pid = os.getpid()
-        if self._pool is None or self._pool.pid != pid:
-            self._pool = Pool(self._threads, self._space.table)
-        loaded.describe(self._pool.job, grid, shared, zip(offsets, values, strict=True))
-        service = Launch(
-            info,
-            module.code.name,
-            loaded,
-            grid,
-            block,
-            arguments,
-            self._space,
-            self._heap,
-            self._timeout,
-            time.monotonic(),
-        )
-        narrowed = [buffer for buffer, (begin, end) in hulls.items() if end - begin < len(buffer.data)]
-        try:
-            self._running = pid
-            for buffer in narrowed:
-                buffer.expose(*hulls[buffer])
-            self._pool.run(
-                math.prod(grid), loaded.binary.window_bytes + shared, loaded.binary.spill_bytes, service
-            )
-        finally:
-            self._running = None
-            for buffer in narrowed:
-                buffer.expose(0, len(buffer.data))
+            parameters[at : at + len(given)] = given
+        distinct = len(hulls) == len(pointers) and _apart(hulls) and self._addressed.isdisjoint(hulls)
+        variant = Variant(kernel.info.symbol, block, tuple(pointers), distinct, not misalignment, self._fast)
+        narrowed = [
+            (buffer, begin, end)
+            for buffer, (begin, end) in hulls.items()
+            if end - begin < len(buffer.data) and buffer not in self._addressed
+        ]
+        return _Prepared(kernel.module.specialise(variant), parameters, narrowed)
 
     def synchronize(self) -> None:
         """Nothing is ever outstanding."""

@@ -6,7 +6,6 @@ With a warm cache neither the parser nor the compiler is imported.
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -54,10 +53,9 @@ class Loaded:
             binary.local_slice_bytes,
         )
 
-    def describe(self, job: layout.Job, grid: Dim3, shared: int, values: Iterable[tuple[int, bytes]]) -> None:
-        """Set up a job for one launch. `values` are the parameters' offsets and bytes."""
-        for offset, value in values:
-            self._parameters[offset : offset + len(value)] = value
+    def describe(self, job: layout.Job, grid: Dim3, shared: int, parameters: bytearray) -> None:
+        """Set up a job for one launch."""
+        self._parameters[:] = parameters
         self._dynamic_shared.readable = self._dynamic_shared.writable = shared
         layout.JOB_HEAD.pack_into(job, 0, *self._fixed, shared, *grid)
 
