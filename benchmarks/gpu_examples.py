@@ -5,11 +5,12 @@ from __future__ import annotations
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from harness import Case, measure, print_table, verdict
+from harness import Case, measure, open_gpus, print_table, verdict
 
 import yarpgpu
 from yarpgpu import IGPUDevice
@@ -96,16 +97,11 @@ def ray_tracer_rows(name: str, gpu: IGPUDevice) -> Iterator[list[object]]:
 
 
 def devices() -> Iterator[tuple[str, IGPUDevice]]:
-    configs = {binding: f"(device cuda) (binding {binding})" for binding in ("cuda-bindings", "pycuda")}
-    for name, config in {**configs, "cpu": "(device cpu)"}.items():
-        try:
-            gpu = yarpgpu.open(config)
-        except yarpgpu.DeviceError as error:
-            print(f"{name} is left out: {error}")
-            continue
-        with gpu:
-            print(f"{name}: {gpu.capabilities.description}")
-            yield name, gpu
+    with ExitStack() as stack:
+        yield from open_gpus(stack).items()
+    with yarpgpu.open("(device cpu)") as cpu:
+        print(f"cpu: {cpu.capabilities.description}")
+        yield "cpu", cpu
 
 
 def main() -> None:

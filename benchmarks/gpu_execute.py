@@ -5,13 +5,12 @@ from __future__ import annotations
 import contextlib
 import importlib
 import itertools
-import os
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
 import numpy as np
-from harness import Case, Timing, measure, print_table, verdict
+from harness import Case, Timing, measure, open_gpus, print_table, verdict
 
 import yarpgpu
 from yarpgpu import IGPUDevice, Program
@@ -174,13 +173,7 @@ def primary_context(pycuda: Any) -> Iterator[None]:
 def main() -> None:
     with contextlib.ExitStack() as stack:
         programs: Programs = {}
-        for binding in ("cuda-bindings", "pycuda"):
-            try:
-                gpu = stack.enter_context(yarpgpu.open(f"(device cuda) (binding {binding})"))
-            except yarpgpu.DeviceError as error:
-                print(f"{binding} is left out: {error}")
-                continue
-            print(f"{gpu.capabilities.description}; {os.cpu_count()} CPUs")
+        for binding, gpu in open_gpus(stack).items():
             programs[f"bw, {binding}"] = gpu, gpu.load("bw")
             with contextlib.suppress(yarpgpu.ProgramError):  # There may be no compiler.
                 programs[f"plain kernel, {binding}"] = gpu, gpu.compile(PLAIN_BW)

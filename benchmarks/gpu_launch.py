@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from harness import Case, measure, print_table, verdict
+from harness import Case, measure, open_gpus, print_table, verdict
 
 import yarpgpu
 
@@ -119,13 +119,7 @@ def pycuda_case(stack: contextlib.ExitStack) -> Case:
 def main() -> None:
     with contextlib.ExitStack() as stack:
         cases, bindings = [], []
-        for binding in ("cuda-bindings", "pycuda"):
-            try:
-                gpu = stack.enter_context(yarpgpu.open(f"(device cuda) (binding {binding})"))
-            except yarpgpu.DeviceError as error:
-                print(f"Skipped {binding}: {error}")
-                continue
-            print(gpu.capabilities.description)
+        for binding, gpu in open_gpus(stack).items():
             bindings.append(binding)
             cases += yarpgpu_cases(gpu, binding)
         if not bindings:

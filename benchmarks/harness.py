@@ -1,12 +1,16 @@
-"""Timing and tables for the benchmarks. Every target is a ratio between cases that ran side by side."""
+"""Timing, devices and tables for the benchmarks. Every target is a ratio between cases that ran together."""
 
 from __future__ import annotations
 
+import os
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+import yarpgpu
 
 
 @dataclass
@@ -51,6 +55,19 @@ def measure(
             if not case.check(given, result):
                 raise SystemExit(f"{case.name}: the result is wrong")
     return {name: _summary(times) for name, times in samples.items()}
+
+
+def open_gpus(stack: ExitStack) -> dict[str, yarpgpu.IGPUDevice]:
+    """The GPU under each binding that opens, until `stack` closes. Says why any other is left out."""
+    gpus = {}
+    for binding in ("cuda-bindings", "pycuda"):
+        try:
+            gpus[binding] = stack.enter_context(yarpgpu.open(f"(device cuda) (binding {binding})"))
+        except yarpgpu.DeviceError as error:
+            print(f"{binding} is left out: {error}")
+        else:
+            print(f"{gpus[binding].capabilities.description}; {os.cpu_count()} CPUs")
+    return gpus
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
