@@ -6,7 +6,7 @@ import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from yarpgpu_cpu.llvm import FALSE, I64, PTR, Builder, Type, Value, constant
+from yarpgpu_cpu.llvm import FALSE, I1, I32, I64, PTR, Builder, Type, Value, constant, undefined
 
 
 class Cell:
@@ -65,6 +65,16 @@ def compare_and_swap(b: Builder, pointer: Value, expected: Value, new: Value) ->
     """Returns what was there."""
     pair = b.assign(expected.type, f"cmpxchg {pointer}, {expected}, {new} seq_cst seq_cst")
     return b.assign(expected.type, f"extractvalue {{{expected.type}, i1}} {pair.text}, 0")
+
+
+def gather(b: Builder, element: Type, pointers: Value) -> Value:
+    """A load for every lane, switched off or not."""
+    type_ = element.times(pointers.type.lanes)
+    name, everywhere = (
+        f"llvm.masked.gather.{type_.mangled}.{pointers.type.mangled}",
+        constant(I1.times(type_.lanes), 1),
+    )
+    return b.call(type_, name, pointers, constant(I32, 1), everywhere, undefined(type_))
 
 
 def lowest_lane(b: Builder, mask: Value) -> Value:

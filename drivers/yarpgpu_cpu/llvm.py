@@ -39,7 +39,7 @@ def integer(bits: int, lanes: int = 0) -> Type:
     return Type("i", bits, lanes)
 
 
-I1, I8, I16, I32, I64, I128 = (integer(bits) for bits in (1, 8, 16, 32, 64, 128))
+I1, I8, I32, I64 = (integer(bits) for bits in (1, 8, 32, 64))
 F16, F32, F64 = (Type("f", bits) for bits in (16, 32, 64))
 PTR = Type("p", 64)
 

@@ -6,6 +6,8 @@ that it still needs, and its mask. Threads that have finished count as arrived.
 
 from __future__ import annotations
 
+from functools import cached_property
+
 from yarpgpu_cpu.binary import Binary
 from yarpgpu_cpu.compiler.graphs import reachable
 from yarpgpu_cpu.compiler.ir import Block, Var
@@ -178,7 +180,7 @@ class _KernelWriter:
             with b.when(b.compare("ne", mask, 0), expect=True):
                 writer.write(mask, lambda: self.restore(values, live, shared))
 
-    @property
+    @cached_property
     def tracks_lanes(self) -> bool:
         return self.plan.independent and any(op.kind == "meet" for op in self.plan.kernel.ops())
 

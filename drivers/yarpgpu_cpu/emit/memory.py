@@ -18,7 +18,7 @@ from yarpgpu_cpu.compiler.merge_stores import MAX_STRIDE
 from yarpgpu_cpu.compiler.shapes import UNIFORM
 from yarpgpu_cpu.emit.machine import Bounds
 from yarpgpu_cpu.emit.values import Values
-from yarpgpu_cpu.idioms import lowest_lane
+from yarpgpu_cpu.idioms import gather, lowest_lane
 from yarpgpu_cpu.llvm import I1, I32, I64, Builder, Type, Value, constant, integer, undefined, vector
 from yarpgpu_cpu.runtime.native import interleave
 
@@ -38,7 +38,6 @@ class Checked(NamedTuple):
 class Memory:
     def __init__(self, values: Values) -> None:
         self.values, self.m, self.b = values, values.m, values.b
-        self._inlines_gathers = self.m.plan.inlines_gathers
 
     # Checks
 
@@ -123,7 +122,7 @@ class Memory:
         if self.is_in(address, "local"):
             return None if uniform else self._local(address, access, None)
         if stride is None or stride % access.total:
-            if not self._inlines_gathers:
+            if not self.m.plan.inlines_gathers:
                 return None
             fits, host, offsets = self.scattered(address, access, write=False)
             return fits, lambda: [
@@ -185,12 +184,8 @@ class Memory:
             self.values.define(var, value)
 
     def _gather(self, element: Type, pointers: Value, access: Access) -> Value:
-        type_ = element.times(self.m.lanes)
         self._pin(access)
-        name = f"llvm.masked.gather.{type_.mangled}.{pointers.type.mangled}"
-        return self.b.call(
-            type_, name, pointers, constant(I32, 1), constant(I1.times(type_.lanes), 1), undefined(type_)
-        )
+        return gather(self.b, element, pointers)
 
     def _pin(self, access: Access) -> None:
         """The masked intrinsics have no volatile form; this keeps LLVM from moving or merging them."""
@@ -240,7 +235,7 @@ class Memory:
             return fits, one
 
         if stride is None or abs(stride) != len(parts) * access.total:
-            if not self._inlines_gathers:
+            if not self.m.plan.inlines_gathers:
                 return None
             fits, host, offsets = self.scattered(address, access, write=True)
 
@@ -311,7 +306,7 @@ class Memory:
         """A load or, given operands, a store. The same offset in all lanes is one vector of words."""
         b, m, words = self.b, self.m, I32.times(self.m.lanes)
         alike, write = m.plan.shapes[address].stride == 0, operands is not None
-        if not (alike or self._inlines_gathers):
+        if not (alike or self.m.plan.inlines_gathers):
             return None
         if alike:
             fits, host, offset = self.run_of(address, access, 0, access.total, write=write)

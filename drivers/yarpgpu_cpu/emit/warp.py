@@ -10,9 +10,9 @@ from yarpgpu_cpu.compiler.ir import Const, Op, Operand
 from yarpgpu_cpu.compiler.shapes import UNIFORM
 from yarpgpu_cpu.emit.machine import Machine
 from yarpgpu_cpu.emit.values import Values
-from yarpgpu_cpu.idioms import Cell, each_lane, item, lowest_lane, repeat
+from yarpgpu_cpu.idioms import Cell, each_lane, gather, item, lowest_lane, repeat
 from yarpgpu_cpu.instructions import look_up
-from yarpgpu_cpu.llvm import I1, I32, I64, Builder, Value, constant, undefined, vector
+from yarpgpu_cpu.llvm import I32, I64, Builder, Value, undefined, vector
 
 _LANES = vector(I32, range(WARP))
 _IDENTITIES = {"min.u32": -1, "and.b32": -1, "min.s32": 2**31 - 1, "max.s32": -(2**31)}
@@ -141,9 +141,4 @@ def _shuffle(values: Values, mode: str, offered: Value, source: Operand, limits:
         step = b.op("mul", b.resize(b.op("and", values.first(source), 31), 64), 4 if mode == "down" else -4)
         return [b.select(valid, b.load(offered.type, b.offset(middle, step)), offered), valid]
     pointers = b.offset(middle, b.op("shl", b.resize(chosen, 64), 2))
-    everywhere = constant(I1.times(WARP), 1)
-    name = "llvm.masked.gather.v32i32.v32p0"
-    return [
-        b.call(offered.type, name, pointers, constant(I32, 4), everywhere, undefined(offered.type)),
-        valid,
-    ]
+    return [gather(b, I32, pointers), valid]
