@@ -1,10 +1,12 @@
-"""A repeated `execute` on device arrays skips work, but no check and no change."""
+"""A repeated `execute` skips work, but no check and no change."""
+
+import dataclasses
 
 import numpy as np
 import pytest
 from compute.pictures import fragment, gray, noise
 
-from yarpgpu import ArgumentError
+from yarpgpu import ArgumentError, Meter
 
 
 def test_arguments_and_settings_are_followed(gpu):
@@ -54,3 +56,84 @@ def test_a_reload_is_followed(gpu, compile_on, tmp_path):
     path.write_text(fragment("out[0] = 2;"))
     program.reload()
     assert gpu.execute(program, array).numpy().max() == 2
+
+
+@pytest.fixture(params=["as it is", "copying"])
+def host_array(gpu, request):
+    """Makes page-locked copies, which kernels use in place where the device can, or never."""
+    if request.param == "copying":
+        gpu._session.capabilities = dataclasses.replace(
+            gpu.capabilities, host_is_device=False, maps_host=False
+        )
+
+    def make(values):
+        array = gpu.host_array(values.shape, values.dtype)
+        array[...] = values
+        return array
+
+    return make
+
+
+def test_host_frames_of_one_shape_in_any_layout(gpu, host_array):
+    bw, frames = gpu.load("bw"), noise(6, 16, 8, 3)
+    locked, out = host_array(frames), host_array(frames)
+    odd = host_array(np.append(np.uint8(0), frames[0]))[1:].reshape(frames[0].shape)
+    for frame in (locked[0], locked[1], odd, frames[2], locked[3, ::-1], locked[4, ..., ::-1]):
+        for target in (None, out[0], out[5], out[1, ::-1], np.empty_like(frame)):
+            out.fill(0)
+            result = gpu.execute(bw, frame, out=target)
+            assert np.array_equal(result, gray(frame)) and (target is None or result is target)
+    assert np.array_equal(locked, frames)
+
+
+def test_other_host_arrays_are_checked_again(gpu, host_array):
+    bw, frame = gpu.load("bw"), host_array(noise(6, 8, 3))
+    read_only = host_array(frame)
+    read_only.flags.writeable = False
+    assert np.array_equal(gpu.execute(bw, read_only), gpu.execute(bw, frame))
+    for images, out in [
+        ([frame.view(np.int8)], None),
+        ([frame, frame.view(np.int8)], None),
+        ([frame], host_array(noise(8, 6, 3))),
+        ([frame], read_only),
+        ([frame, frame], frame),
+    ]:
+        with pytest.raises(ArgumentError):
+            gpu.execute(bw, *images, out=out)
+
+
+@pytest.mark.parametrize("name", ["bgr", "gaussian"])
+def test_a_host_output_may_overlap_its_input(gpu, host_array, name):
+    program, frame = gpu.load(name), noise(64, 64, 3)
+    expected = gpu.execute(program, frame)
+    for shift in (0, 16):
+        rows = host_array(np.concatenate([frame, frame]))
+        assert np.array_equal(gpu.execute(program, rows[:64], rows[shift : shift + 64]), expected)
+
+
+def test_host_inputs_stay_as_they_were_and_no_other_frame_shows(gpu, build, host_array):
+    scribbler = build(fragment("out[3 * i] = in[3 * i]++;", "unsigned char* in, unsigned char* out"))
+    partial, copy = build(fragment("out[3 * i] = in[3 * i];")), gpu.load("copy")
+    frame = noise(160, 160, 3)
+    array = host_array(frame)
+    for program in (scribbler, partial) * 3:
+        for out in (None, host_array(frame * 0)):
+            gpu.execute(copy, array)  # Its memory goes to the next call.
+            assert np.array_equal(gpu.execute(program, array, out=out), frame * np.uint8([1, 0, 0]))
+
+
+def test_a_repeat_is_metered_like_the_first_call(gpu, host_array):
+    bw, frame, counts = gpu.load("bw"), host_array(noise(6, 8, 3)), set()
+    for _ in range(3):
+        with Meter() as meter:
+            gpu.execute(bw, frame, host_array(frame))
+        counts.add((meter.uploaded, meter.downloaded, meter.allocations))
+    assert len(counts) == 1 and counts.pop()[:2] == (frame.nbytes, frame.nbytes)
+
+
+def test_the_byte_order_of_a_host_frame_is_followed(gpu, build, host_array):
+    halve = build(fragment("out[i] = in[i] / 2;", "const unsigned short* in, unsigned short* out"))
+    gpu.changetype("mono16")
+    frame = np.arange(48, dtype=np.uint16).reshape(6, 8) * 999
+    for order in "><<>>":
+        assert np.array_equal(gpu.execute(halve, host_array(frame).astype(f"{order}u2")), frame // 2)

@@ -136,7 +136,7 @@ class GPUDevice(IGPUDevice):
             if args is None and (result := execute_again(prog, settings, images, out)) is not None:
                 return result
             result = execute(prog, settings, images, out, args)
-            if args is None and type(images[0]) is DeviceArray:
+            if args is None:
                 remember(prog, settings, images)
             return result
 

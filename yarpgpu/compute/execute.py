@@ -106,7 +106,7 @@ def _check_extras(
         )
     checked = [convert(value) for convert, value in zip(converters, extras, strict=True)]
     fragment.kernel._shared.check_total(checked)
-    return checked, (int(extras[-2]), int(extras[-1])) if fragment.sized_by_arguments else None
+    return checked, fragment.output_size(extras)
 
 
 def plan_for(

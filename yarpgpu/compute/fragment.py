@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from yarpgpu.compute.arguments import Pointer, may_be_pointer, place_of
 from yarpgpu.compute.formats import Format, program_claim
@@ -64,6 +65,10 @@ class Fragment:
             for index in (first - 4, first - 3):
                 parameter = parameters[index]
                 self.extra_converters[index] = packer(parameter.type or _INT, parameter.size, places[index])
+
+    def output_size(self, extras: Sequence[Any]) -> tuple[int, int] | None:
+        """Its width and height, if the program takes them as the last of these checked values."""
+        return (int(extras[-2]), int(extras[-1])) if self.sized_by_arguments else None
 
     def input_format(self, index: int, settings: Settings) -> Format:
         """A second input is like the first, unless its pointer says otherwise."""

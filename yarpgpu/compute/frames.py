@@ -43,10 +43,15 @@ def as_frame(session: Session, value: Any, place: str) -> Frame:
         return value
     if isinstance(value, np.ndarray):
         return np.asarray(value)
-    if is_a(value, "Image"):
-        return yarp_images.view(value, place)
     if is_foreign(value):
         return as_device_array(session, value, place)
+    return view_of(value, place)
+
+
+def view_of(value: Any, place: str) -> Array:
+    """An array over the memory of a YARP image, or of anything that has the buffer protocol."""
+    if is_a(value, "Image"):
+        return yarp_images.view(value, place)
     try:
         view = memoryview(value)
         return (

@@ -86,7 +86,7 @@ class Program:
             if fragment.sized_by_arguments:
                 extras = self._standing_extras()
                 if len(extras) == len(fragment.extra_converters):
-                    size = int(extras[-2]), int(extras[-1])
+                    size = fragment.output_size(extras)
                 elif not (size := size_in_shape(fragment, self._binding.out_shape or ())):
                     raise ArgumentError(f"{self.name} needs the size of its output; bind args= or out_shape=")
             return make_plan(fragment, self._binding, self._settings(), [layout], None, size).result

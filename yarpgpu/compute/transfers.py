@@ -36,8 +36,7 @@ class Transfers:
         self.driver = self.recording or session.driver
         self._streams: set[int] = set()
         """Those of other libraries that use this call's memory."""
-        self._shares_memory = session.capabilities.host_is_device
-        self._in_place = self._shares_memory
+        self._in_place = session.capabilities.host_is_device
         self._result = result
         self._deliveries: list[Callable[[], None]] = []
         self._returns: list[tuple[Callable[[Any], None], Any]] = []
@@ -190,14 +189,7 @@ class Transfers:
             self._in_flight.clear()  # Only now: after Ctrl-C, `__exit__` has to wait again.
 
     def _needs_staging(self, array: Array) -> bool:
-        if not is_packed(array):
-            return True
-        # A driver stages ordinary memory by itself, and it takes three threads to do that faster.
-        session = self._session
-        many_hands = (
-            session.capabilities.prefers_host_memory and session.copier.threads_for(array.nbytes) >= 3
-        )
-        return many_hands and array.nbytes <= HOST_POOL_LIMIT and lease_of(array) is None
+        return not is_packed(array) or pays_to_stage(self._session, array)
 
     def _staged_copy(self, array: Array) -> Array:
         staged = self._stage(array)
@@ -217,21 +209,39 @@ class Transfers:
         """Let the kernel use the array in place, where that is possible and pays."""
         if not self._in_place or not is_packed(array) or not array.size:
             return None
-        if self._shares_memory:
-            if address_of(array) % _KERNEL_ALIGNMENT:
-                return None
-            memory, offset = as_bytes(array), 0
-            memory.flags.writeable = writable
-        else:
-            lease = lease_of(array)
-            if lease is None:
-                return None
-            memory, offset = lease.memory, address_of(array) - lease.address
-            if offset % _KERNEL_ALIGNMENT:
-                return None
-        span = self.driver.map_host(memory)
+        span = map_packed(self._session, array, writable=writable)
         if span is None:
             return None
         self._returns.append((self._session.driver.free, span.buffer))
         self._in_flight.append(array)
-        return Span(span.buffer, span.offset + offset, array.nbytes)
+        return span
+
+
+def pays_to_stage(session: Session, array: Array) -> bool:
+    """For a packed array. A driver stages ordinary memory by itself, and only three threads do it faster."""
+    return (
+        session.capabilities.prefers_host_memory
+        and lease_of(array) is None
+        and array.nbytes <= HOST_POOL_LIMIT
+        and session.copier.threads_for(array.nbytes) >= 3
+    )
+
+
+def map_packed(session: Session, array: Array, *, writable: bool) -> Span | None:
+    """The array's own memory, if kernels can use it. The caller frees the span's buffer."""
+    if session.capabilities.host_is_device:
+        if address_of(array) % _KERNEL_ALIGNMENT:
+            return None
+        memory, offset = as_bytes(array), 0
+        memory.flags.writeable = writable
+    else:
+        lease = lease_of(array)
+        if lease is None:
+            return None
+        memory = lease.memory
+        # Asking NumPy for an address is slow, and an array as large as its block starts where that does.
+        offset = 0 if array.nbytes == memory.nbytes else address_of(array) - lease.address
+        if offset % _KERNEL_ALIGNMENT:
+            return None
+    span = session.driver.map_host(memory)
+    return span and Span(span.buffer, span.offset + offset, array.nbytes)

@@ -1,0 +1,89 @@
+"""One launch on packed host arrays that need no staging, in as few steps as it can take.
+
+`Transfers` does the same for any call. But a new frame has just pushed the interpreter out of the processor's
+caches, and then its steps would add a quarter to the time of the bus.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+
+from yarpgpu.compute.hostmemory import Array, as_bytes, overlap
+from yarpgpu.compute.plan import Plan
+from yarpgpu.compute.session import Session
+from yarpgpu.compute.transfers import map_packed, pays_to_stage
+from yarpgpu.driver import Span
+from yarpgpu.errors import Error
+from yarpgpu.meter import active_meter
+
+
+def launch_on_copies(
+    session: Session, kernel: Any, plan: Plan, leading: list[Any], arrays: Sequence[Array]
+) -> bool:
+    """The last array is the output. Returns False, with nothing done, where it does not apply."""
+    for array in arrays:
+        if pays_to_stage(session, array):
+            return False
+    driver, pool, meter = session.driver, session.buffers, active_meter.get()
+    arguments, blocks, inputs = leading[:], [], len(arrays) - 1
+    try:
+        for index, array in enumerate(arrays):
+            block, buffer = pool.take(array.nbytes)
+            blocks.append(block)
+            arguments.append(span := Span(buffer, 0, array.nbytes))
+            if index < inputs:
+                driver.upload(span, as_bytes(array))
+                meter.uploaded += array.nbytes
+            meter.allocations += 1
+        if not plan.fills_output:
+            driver.clear(span)
+        driver.launch(kernel, plan.grid, plan.block, 0, arguments + plan.layout_arguments)
+        meter.downloaded += span.nbytes
+        driver.download(as_bytes(arrays[-1]), span)
+    except BaseException:
+        _let_go(session)
+        raise
+    finally:
+        for block in blocks:
+            pool.give_back(block)
+    return True
+
+
+def launch_in_place(
+    session: Session, kernel: Any, plan: Plan, leading: list[Any], arrays: Sequence[Array], *, is_new: bool
+) -> bool:
+    """Likewise, for a kernel that leaves its inputs as they are."""
+    *inputs, out = arrays
+    if not is_new:
+        for array in inputs:
+            if overlap(array, out):
+                return False
+    driver, spans = session.driver, []
+    try:
+        for array in arrays:
+            span = map_packed(session, array, writable=array is out)
+            if span is None:
+                return False
+            spans.append(span)
+        if is_new and not plan.fills_output:
+            driver.clear(spans[-1])
+        driver.launch(kernel, plan.grid, plan.block, 0, leading + spans + plan.layout_arguments)
+        meter = active_meter.get()
+        meter.uploaded += sum(array.nbytes for array in inputs)
+        meter.downloaded += out.nbytes
+        driver.synchronize()
+    except BaseException:
+        _let_go(session)
+        raise
+    finally:
+        for span in spans:
+            driver.free(span.buffer)
+    return True
+
+
+def _let_go(session: Session) -> None:
+    """The caller must not get its arrays back while the device may be using them."""
+    with contextlib.suppress(Error):  # One is on its way to the caller already.
+        session.driver.synchronize()
