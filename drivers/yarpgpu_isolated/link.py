@@ -15,10 +15,11 @@ import threading
 import time
 from typing import Any, NamedTuple
 
-from yarpgpu.errors import DeviceError, Error, KernelFault
+from yarpgpu.errors import DeviceError, KernelFault
 from yarpgpu_isolated import linux
 from yarpgpu_isolated.mailbox import SLOTS
 from yarpgpu_isolated.protocol import Board, Step
+from yarpgpu_isolated.refusals import Refusals
 from yarpgpu_isolated.shared import Pages
 
 # Not multiprocessing, which would import the user's __main__ again.
@@ -59,13 +60,12 @@ class Link:
         self.in_step = True
         """False during an exchange, and for good if an exception has cut one short."""
         self.fault: KernelFault | None = None
-        self.refusal: Error | None = None
-        """The first error of a launch that was not waited for."""
+        self.refusals = Refusals()
         self.launched: dict[str, None] = {}
         """The names of the kernels that may still be running."""
         self.pending_events: set[int] = set()
-        self.adopted: dict[int, Any] = {}
-        """The blocks of shared memory that the worker has, each with its buffer if it keeps one mapped."""
+        self.adopted: set[int] = set()
+        """The blocks of shared memory that the worker has, by address."""
         self.warnings: list[Warning] = []
         self._held: list[Step] = []
         self._replies: list[tuple[str, Any]] = []
@@ -139,7 +139,9 @@ class Link:
                 rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", descriptor)
                 self._socket.sendmsg([b"."], [rights], socket.MSG_NOSIGNAL)
         self._since = time.monotonic()
-        self._board.requests.send((self._held, wants_reply), self._listen, _CHECK_SECONDS)
+        self._board.requests.send(
+            (self._held, wants_reply, threading.get_ident()), self._listen, _CHECK_SECONDS
+        )
         self._held.clear()
         if wants_reply:
             # Waking from sleep takes a good part of the time that a GPU needs for a frame.
@@ -179,7 +181,7 @@ class Link:
             case "done":
                 self.pending_events.difference_update(value)
             case "refused":
-                self.refusal = self.refusal or value
+                self.refusals.add(*value)
             case "failed":
                 raise self._lose(value)
             case "print":

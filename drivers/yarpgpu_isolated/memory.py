@@ -59,13 +59,19 @@ class MemoryDriver(Supervisor):
         self._host(self._ready(), pages, 0, nbytes)
         return np.asarray(pages)
 
-    @supervised
     def map_host(self, host: Bytes) -> Span | None:
+        pages = host.base
+        if type(pages) is Pages and (block := pages.buffer) and block.link is self._link:
+            return Span(block, 0, host.nbytes)
+        return self._map_host(host)
+
+    @supervised
+    def _map_host(self, host: Bytes) -> Span | None:
         if not (found := self._shared.find(host)):
             return None
         link, (pages, offset), writable = self._ready(), found, host.flags.writeable
         place = self._host(link, pages, offset, host.nbytes)
-        if block := link.adopted[pages.address]:
+        if block := pages.buffer:
             return Span(block, offset, host.nbytes)
         view = offset, host.nbytes, writable
         buffer, known = Buffer(link=link, kind="mapped"), pages.mappable.get(view)
@@ -97,8 +103,8 @@ class MemoryDriver(Supervisor):
             for start in range(0, nbytes or 1, _STAGING):
                 size = min(_STAGING, nbytes - start)
                 link.call("download", self._host(link, staging, 0, size), (number, offset + start, size))
-                if not link.refusal:
-                    destination[start : start + size] = np.asarray(staging)[:size]
+                link.refusals.raise_any()
+                destination[start : start + size] = np.asarray(staging)[:size]
         self._caught_up(link)
 
     @supervised
@@ -152,7 +158,7 @@ class MemoryDriver(Supervisor):
         if event.number in link.pending_events:
             event.first_asked = event.first_asked or time.monotonic()
             link.listen(event.number, event.first_asked)
-        _raise_refusal(link)
+        link.refusals.raise_any()
         return event.number not in link.pending_events
 
     @supervised
@@ -189,12 +195,13 @@ class MemoryDriver(Supervisor):
         if pages.address not in link.adopted:
             block = Buffer("block", link=link, number=pages.address)
             is_mapped = link.call("adopt", block.number, descriptor=pages.file.fileno())
-            link.adopted[pages.address] = block if is_mapped else None
+            link.adopted.add(pages.address)
+            pages.buffer = block if is_mapped else None
         return pages.address, offset, nbytes
 
     def _release(self, address: int) -> None:
         if self._link and address in self._link.adopted:
-            del self._link.adopted[address]
+            self._link.adopted.remove(address)
             self._link.hold("release", address)
 
     def _upload(self, link: Link, target: Range, source: Bytes) -> None:
@@ -220,7 +227,7 @@ class MemoryDriver(Supervisor):
     def _caught_up(self, link: Link) -> None:
         self._staged = 0
         link.launched.clear()
-        _raise_refusal(link)
+        link.refusals.raise_any()
 
     @supervised
     def _start_copy(self, name: str, host: Bytes, span: Span, *more: Any) -> Event | None:
@@ -251,10 +258,3 @@ def _post_event(link: Link, name: str, *arguments: Any) -> Event:
     link.post(name, event.number, *arguments)
     link.listen(event.number, time.monotonic())  # Or reports that nobody asks for would fill the mailbox.
     return event
-
-
-def _raise_refusal(link: Link) -> None:
-    """Only where results are delivered. The core takes an error elsewhere to be about that call."""
-    if link.refusal:
-        refusal, link.refusal = link.refusal, None
-        raise refusal

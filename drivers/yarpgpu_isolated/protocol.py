@@ -1,12 +1,12 @@
 """What the parent and a worker say to each other. Frames are not sent: they lie in shared memory.
 
-The parent sends `(steps, wants_reply)`, where a step is a method of `Operations` by name, and its arguments.
-The first two are "open", with an `Order`, and "opened", whose reply is the config keys that the subdevice
-knows, and either its name and capabilities or an error. The worker sends `(kind, value)`:
+The parent sends `(steps, wants_reply, thread)`, where a step is a method of `Operations` by name, and its
+arguments. The first two are "open", with an `Order`, and "opened", whose reply is the config keys that the
+subdevice knows, and either its name and capabilities or an error. The worker sends `(kind, value)`:
 
     reply     what the last step returned
     error     in place of a reply; the subdevice goes on
-    refused   the error of a launch, which nobody waited for
+    refused   the thread and the error of a launch, which nobody waited for
     failed    the KernelFault after which this worker does nothing more
     done      the numbers of events that the subdevice has come to
     print, warning, log

@@ -9,6 +9,7 @@ import os
 import weakref
 from collections import deque
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -30,6 +31,8 @@ class Pages:
         self.address = linux.map_shared(file, nbytes)
         self.mappable: dict[tuple[int, int, bool], bool] = {}
         """What the subdevice's `map_host` answered, by offset, size and writability."""
+        self.buffer: Any = None
+        """The handle by which the latest worker keeps all of it mapped, if it does."""
         self.__array_interface__ = {
             "version": 3,
             "shape": (nbytes,),

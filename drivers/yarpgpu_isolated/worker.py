@@ -53,7 +53,7 @@ class _Worker:
         self._full_since = 0.0
 
     def serve(self) -> NoReturn:
-        [(_, (order,))], _ = self._next()
+        [(_, (order,))], *_ = self._next()
         _redirect(self._say, order.log_level)
         driver = self._open(order)
         clock = self._board.clock if order.timeout else None
@@ -108,7 +108,13 @@ class _Worker:
             os._exit(0)
 
     def _perform(
-        self, driver: Driver, operations: Operations, progress: Progress, steps: Sequence[Step], answer: bool
+        self,
+        driver: Driver,
+        operations: Operations,
+        progress: Progress,
+        steps: Sequence[Step],
+        answer: bool,
+        thread: int,
     ) -> None:
         for index, (name, arguments) in enumerate(steps, 1):
             is_awaited = answer and index == len(steps)
@@ -120,7 +126,9 @@ class _Worker:
                 can_go_on = is_awaited or name in ("launch", "replay")
                 if not can_go_on or isinstance(error, KernelFault) or driver.has_failed():
                     raise
-                outcome = "error" if is_awaited else "refused", _as_error(error)
+                outcome = (
+                    ("error", _as_error(error)) if is_awaited else ("refused", (thread, _as_error(error)))
+                )
             if name == "close":
                 self._say(*outcome)
                 os._exit(0)

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -74,6 +75,17 @@ def test_refusals_lose_nothing(device, program):
         device.host_array(1 << 50, np.uint8)
     program["store"](array, grid=1, block=2)
     device.empty(12345)  # The pool would take an error here for a lack of memory.
+    with pytest.raises(DeviceError, match="two threads are refused"):
+        array.numpy()
+    assert array.numpy().tolist() == [0, 1, 2, 3]
+
+
+def test_a_refused_launch_reaches_its_own_thread_and_the_first_that_waits(device, program):
+    array = device.array(np.arange(4, dtype=np.int32))
+    program["store"](array, grid=1, block=2)
+    with ThreadPoolExecutor(1) as other:
+        assert "two threads are refused" in str(other.submit(array.numpy).exception())
+        assert other.submit(array.numpy).result().tolist() == [0, 1, 2, 3]
     with pytest.raises(DeviceError, match="two threads are refused"):
         array.numpy()
     assert array.numpy().tolist() == [0, 1, 2, 3]

@@ -1,0 +1,36 @@
+"""The errors of launches that returned before the worker had tried them."""
+
+from __future__ import annotations
+
+import copy
+import threading
+import weakref
+
+from yarpgpu.errors import Error
+
+
+class Refusals:
+    """The next thread to wait for results hears of one, since it may be waiting for another's launches.
+
+    So does the thread that launched, which would otherwise take its array's old contents for the result.
+    """
+
+    def __init__(self) -> None:
+        self.any = False
+        """Whether some thread may have one to hear."""
+        self._unheard: Error | None = None
+        self._by_thread: weakref.WeakKeyDictionary[threading.Thread, Error] = weakref.WeakKeyDictionary()
+
+    def add(self, ident: int, error: Error) -> None:
+        self.any, self._unheard = True, self._unheard or error
+        for thread in threading.enumerate():
+            if thread.ident == ident:
+                self._by_thread.setdefault(thread, copy.copy(error))
+
+    def raise_any(self) -> None:
+        """Only where results are delivered. The core takes an error elsewhere to be about that call."""
+        if self.any:
+            error = self._by_thread.pop(threading.current_thread(), self._unheard)
+            self.any, self._unheard = bool(self._by_thread), None
+            if error:
+                raise error
