@@ -28,9 +28,10 @@ from yarpgpu.driver import (
 from yarpgpu.errors import ConfigError, DeviceError, SetupError, YarpgpuWarning
 from yarpgpu_opengl import egl, gl, memory
 from yarpgpu_opengl.dispatcher import Dispatcher, draws_well
+from yarpgpu_opengl.dock import Dock
 from yarpgpu_opengl.glsl import COMPUTE, FRAGMENT, Shader
 from yarpgpu_opengl.launch import Launch, Limits
-from yarpgpu_opengl.memory import Buffer, Landing, Range, Staging
+from yarpgpu_opengl.memory import Buffer, Range, Staging
 from yarpgpu_opengl.module import Kernel, Module, Variable
 from yarpgpu_opengl.raster import Rasteriser
 from yarpgpu_opengl.worker import Worker
@@ -61,6 +62,7 @@ class OpenGLDriver(Driver):
 
     def __init__(self) -> None:
         self._context: Any = None
+        self._upload: Callable[[Range, Bytes], None] = memory.upload
         self._download: Callable[[Bytes, Range], None] = memory.download
         self._owned: set[Any] = set()
         """All that has to be released, since a shared context's objects would outlive it."""
@@ -98,7 +100,7 @@ class OpenGLDriver(Driver):
         if isinstance(destination.buffer, Variable):
             destination.buffer.write(destination.offset, source)
         else:
-            self._worker.post(memory.upload, Range.of(destination), source)
+            self._worker.post(self._upload, Range.of(destination), source)
 
     def download(self, destination: Bytes, source: Span) -> None:
         if isinstance(source.buffer, Variable):
@@ -214,9 +216,7 @@ class OpenGLDriver(Driver):
         if gl.GetError() or not memory_bytes:  # The query is an extension, of GPUs with memory of their own.
             memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         else:
-            landing = Landing(context)
-            self._owned.add(landing)
-            self._download = landing.download
+            self._use_dock()
         self.capabilities = Capabilities(
             f"{info['GL_RENDERER']} (OpenGL {info['GL_VERSION']})",
             Target(tuple(language.name for language in self.languages), "opengl"),
@@ -229,6 +229,11 @@ class OpenGLDriver(Driver):
             survives_fork=False,
             prefers_host_memory=False,
         )
+
+    def _use_dock(self) -> None:
+        if dock := Dock.make():
+            self._owned.add(dock)
+            self._upload, self._download = dock.upload, dock.download
 
     def _allocate(self, nbytes: int) -> Any:
         native = self._context.buffer(reserve=nbytes, dynamic=True)

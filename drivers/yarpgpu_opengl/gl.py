@@ -21,14 +21,21 @@ ALL_BARRIER_BITS = 0xFFFFFFFF
 _PARAMETERS: dict[str, tuple[Any, ...]] = {
     "BindBuffer": (c_uint, c_uint),
     "BindBufferRange": (c_uint, c_uint, c_uint, c_ssize_t, c_ssize_t),
+    "BufferStorage": (c_uint, c_ssize_t, c_void_p, c_uint),
     "BufferSubData": (c_uint, c_ssize_t, c_ssize_t, c_void_p),
     "ClearBufferSubData": (c_uint, c_uint, c_ssize_t, c_ssize_t, c_uint, c_uint, c_void_p),
     "ClearBufferfv": (c_uint, c_int, c_void_p),
     "ClearBufferiv": (c_uint, c_int, c_void_p),
     "ClearBufferuiv": (c_uint, c_int, c_void_p),
+    "ClientWaitSync": (c_void_p, c_uint, ctypes.c_uint64),
     "CopyBufferSubData": (c_uint, c_uint, c_ssize_t, c_ssize_t, c_ssize_t),
+    "DeleteBuffers": (c_int, c_void_p),
+    "DeleteSync": (c_void_p,),
     "DispatchCompute": (c_uint, c_uint, c_uint),
+    "FenceSync": (c_uint, c_uint),
     "Finish": (),
+    "Flush": (),
+    "GenBuffers": (c_int, c_void_p),
     "GetBufferSubData": (c_uint, c_ssize_t, c_ssize_t, c_void_p),
     "GetError": (),
     "GetInteger64v": (c_uint, c_void_p),
@@ -39,6 +46,7 @@ _PARAMETERS: dict[str, tuple[Any, ...]] = {
     "GetProgramiv": (c_uint, c_uint, c_void_p),
     "GetUniformiv": (c_uint, c_int, c_void_p),
     "IsBuffer": (c_uint,),
+    "MapBufferRange": (c_uint, c_ssize_t, c_ssize_t, c_uint),
     "MemoryBarrier": (c_uint,),
     "PixelStorei": (c_uint, c_int),
     "ReadPixels": (c_int, c_int, c_int, c_int, c_uint, c_uint, c_void_p),
@@ -47,7 +55,13 @@ _PARAMETERS: dict[str, tuple[Any, ...]] = {
     "UniformBlockBinding": (c_uint, c_uint, c_uint),
     "UseProgram": (c_uint,),
 }
-_RESULTS = {"GetError": c_uint, "IsBuffer": ctypes.c_ubyte}
+_RESULTS = {
+    "ClientWaitSync": c_uint,
+    "FenceSync": c_void_p,
+    "GetError": c_uint,
+    "IsBuffer": ctypes.c_ubyte,
+    "MapBufferRange": c_void_p,
+}
 
 
 def __getattr__(name: str) -> Any:

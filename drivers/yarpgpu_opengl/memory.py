@@ -14,8 +14,6 @@ from yarpgpu_opengl.worker import Worker
 
 WORD = 4
 
-_LANDING_BYTES = 8 << 20
-
 
 class Buffer:
     """The driver's handle for memory."""
@@ -38,6 +36,9 @@ class Range(NamedTuple):
     @classmethod
     def of(cls, span: Span) -> Range:
         return cls(span.buffer.glo, span.offset, span.nbytes)
+
+    def part(self, start: int, most: int) -> Range:
+        return Range(self.glo, self.offset + start, min(most, self.nbytes - start))
 
 
 class Use(NamedTuple):
@@ -99,27 +100,6 @@ class Staging:
         if slot not in self._scratch:
             self._scratch[slot] = self._context.buffer(reserve=max(nbytes, 256), dynamic=True)
         return int(self._scratch[slot].glo)
-
-
-class Landing:
-    """The way home from a GPU with memory of its own. On the worker.
-
-    NVIDIA's driver moves a buffer that the host reads into the host's memory, and a shader would have to work
-    on it there or have it moved back. So the host reads only this one, which no shader uses.
-    """
-
-    def __init__(self, context: Any) -> None:
-        self._buffer = context.buffer(reserve=_LANDING_BYTES, dynamic=True)
-
-    def download(self, destination: Bytes, source: Range) -> None:
-        for start in range(0, destination.nbytes, _LANDING_BYTES):
-            part = destination[start : start + _LANDING_BYTES]
-            landing = Range(self._buffer.glo, 0, part.nbytes)
-            copy(landing, source._replace(offset=source.offset + start))
-            download(part, landing)
-
-    def release(self) -> None:
-        self._buffer.release()
 
 
 def upload(destination: Range, source: Bytes) -> None:

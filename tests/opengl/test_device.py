@@ -12,7 +12,8 @@ import pytest
 import yarpgpu
 from yarpgpu import ArgumentError, ConfigError, DeviceError
 from yarpgpu_opengl import buffer_of, egl
-from yarpgpu_opengl.memory import Landing, Range
+from yarpgpu_opengl.dock import Dock
+from yarpgpu_opengl.memory import Range
 
 IMAGE = np.random.default_rng(0).integers(0, 256, (9, 11, 3), np.uint8)
 SHARED = "(device opengl) (context shared)"
@@ -98,13 +99,20 @@ def test_an_application_reads_and_writes_shared_arrays(context, gl):
         pass
 
 
-def test_a_landing_brings_any_range_home(context):
-    data = np.random.default_rng(0).integers(0, 256, 17 << 20, np.uint8)
-    buffer, landing = context.buffer(data), Landing(context)
-    for start, length in [(0, 1), (3, 8 << 20), (5, data.size - 6)]:
+def test_a_dock_moves_any_range_both_ways(context):
+    data = np.random.default_rng(0).integers(0, 256, 33 << 20, np.uint8)
+    buffer, dock, expected = context.buffer(data * 0), Dock.make(), data * 0
+    ranges = [(7, 0), (0, 1), (3, 16 << 20), (5, data.size - 6), (9, 70_001)]
+    for turn, (start, length) in enumerate(ranges):  # All are under way before the first is read.
+        expected[start : start + length] = data[turn : turn + length]
+        dock.upload(Range(buffer.glo, start, length), data[turn : turn + length])
+    for start, length in ranges:
         home = np.zeros(length, np.uint8)
-        landing.download(home, Range(buffer.glo, start, length))
-        assert np.array_equal(home, data[start : start + length])
+        dock.download(home, Range(buffer.glo, start, length))
+        assert np.array_equal(home, expected[start : start + length])
+    assert buffer.read() == expected.tobytes()
+    dock.release()
+    assert context.error == "GL_NO_ERROR"
 
 
 def test_too_large_an_array_is_refused_and_the_device_goes_on(gl):

@@ -7,6 +7,7 @@ import pytest
 
 import yarpgpu
 from yarpgpu import ProgramError
+from yarpgpu.program.files import shipped_names
 
 FILL = """#version 430
 // Füllt ein Feld. uniform float not_this; #include "nor_this.glsl"
@@ -71,6 +72,12 @@ def test_an_error_gives_its_file_and_line(gl, tmp_path, defines, start):
 def test_a_mistake_is_explained(gl, text, message):
     with pytest.raises(ProgramError, match=message):
         gl.compile(text)
+
+
+def test_shipped_shaders_link_for_drawing_even_where_none_is_drawn(config):
+    with yarpgpu.open(f"{config} (fragments draw)") as device:
+        for name in shipped_names():
+            assert list(device.load(name)) == ["FragmentProgram"]
 
 
 def test_a_file_saved_on_windows_with_defines(gl, tmp_path):
