@@ -25,22 +25,37 @@ VERTICES = """#version 430
 void main() { gl_Position = vec4(gl_VertexID == 1 ? 3 : -1, gl_VertexID == 2 ? 3 : -1, 0, 1); }
 """
 
-PIXELS = """#version 430
+SCENE = """#version 430
 layout(std430, binding = 0) readonly buffer Cells { uint cells[]; };
-layout(origin_upper_left) in vec4 gl_FragCoord;
+layout(std430, binding = 1) readonly buffer Panel { uint panel[]; };
 uniform int first, zoom;
-uniform ivec2 size;
+uniform ivec2 grid, size;
 uniform vec3 colours[3], background;
-uniform sampler2D panel;
-out vec3 colour;
 
+vec3 colour_at(ivec2 pixel)
+{
+    ivec2 cell = pixel / zoom;
+    if (cell.y >= grid.y) return unpackUnorm4x8(panel[(pixel.y - grid.y * zoom) * size.x + pixel.x]).rgb;
+    if (cell.x >= grid.x) return background;
+    int i = first + cell.y * grid.x + cell.x;
+    return colours[bitfieldExtract(cells[i / 4], i % 4 * 8, 8)];
+}
+"""
+
+AS_FRAGMENTS = """
+layout(origin_upper_left) in vec4 gl_FragCoord;
+out vec3 colour;
+void main() { colour = colour_at(ivec2(gl_FragCoord.xy)); }
+"""
+
+AS_THREADS = """
+layout(local_size_x = 16, local_size_y = 16) in;
+layout(std430, binding = 2) writeonly buffer Canvas { uint canvas[]; };
 void main()
 {
-    ivec2 pixel = ivec2(gl_FragCoord.xy), cell = pixel / zoom;
-    int i = first + cell.y * size.x + cell.x;
-    if (cell.y >= size.y) colour = texelFetch(panel, pixel - ivec2(0, size.y * zoom), 0).rgb;
-    else if (cell.x >= size.x) colour = background;
-    else colour = colours[bitfieldExtract(cells[i / 4], i % 4 * 8, 8)];
+    ivec2 pixel = ivec2(gl_GlobalInvocationID.xy);
+    if (all(lessThan(pixel, size)))
+        canvas[pixel.y * size.x + pixel.x] = packUnorm4x8(vec4(colour_at(pixel), 1));
 }
 """
 
@@ -106,28 +121,64 @@ def running(
             yield program, frames
 
 
-class Painter:
-    def __init__(self, context: Any, cells: Array, options: argparse.Namespace) -> None:
-        renderer, zoom = context.info["GL_RENDERER"], options.zoom
-        if not draws_well(renderer) and not options.draw_anyway:
-            raise SystemExit(
-                f"An OpenGL draw may never finish on {renderer}, and can stall the GPU's other users. "
-                "Run automaton.py, which draws nothing there, or pass --draw-anyway."
-            )
+class Scene:
+    """Gives a shader that calls `colour_at` what that needs."""
+
+    def __init__(self, shader: Any, cells: Array, zoom: int) -> None:
         self.size = automaton.picture_size(cells, zoom)
-        self._panel = context.texture((self.size[0], automaton.PANEL_HEIGHT), 3)
-        self._shader = shader = context.program(VERTICES, PIXELS)
-        self._triangle = context.vertex_array(shader, [])
-        shader["zoom"], shader["size"] = zoom, cells.shape[::-1]
+        self._shader = shader
+        self._panel = shader.ctx.buffer(reserve=self.size[0] * automaton.PANEL_HEIGHT * 4, dynamic=True)
+        shader["zoom"], shader["grid"], shader["size"] = zoom, cells.shape[::-1], self.size
         shader["colours"].write(np.array(list(automaton.KINDS.values()), np.float32) / 255)
         shader["background"].write(np.array(automaton.BACKGROUND, np.float32) / 255)
 
-    def paint(self, frame: Frame, status: str = "") -> None:
-        self._panel.write(automaton.draw_panel(self.size[0], frame.step, frame.counts, status).tobytes())
-        self._panel.use()
+    def set(self, frame: Frame, status: str = "") -> None:
+        panel = automaton.draw_panel(self.size[0], frame.step, frame.counts, status)
+        self._panel.write(panel.tobytes("raw", "RGBX"))
         frame.buffer.bind_to_storage_buffer(0)
+        self._panel.bind_to_storage_buffer(1)
         self._shader["first"] = frame.first
+
+
+def may_draw(context: Any, options: argparse.Namespace) -> bool:
+    return draws_well(context.info["GL_RENDERER"]) or options.draw_anyway
+
+
+class Painter(Scene):
+    """Draws on the current framebuffer."""
+
+    def __init__(self, context: Any, cells: Array, options: argparse.Namespace) -> None:
+        if not may_draw(context, options):
+            raise SystemExit(
+                f"An OpenGL draw may never finish on {context.info['GL_RENDERER']}, and can stall the GPU's "
+                "other users. Write a file with -o, which needs no draw there, or pass --draw-anyway."
+            )
+        super().__init__(context.program(VERTICES, SCENE + AS_FRAGMENTS), cells, options.zoom)
+        self._triangle = context.vertex_array(self._shader, [])
+
+    def paint(self, frame: Frame, status: str = "") -> None:
+        self.set(frame, status)
         self._triangle.render(vertices=3)
+
+    def picture(self, frame: Frame) -> Image.Image:
+        self.paint(frame)
+        picture = Image.frombytes("RGB", self.size, self._shader.ctx.fbo.read())
+        return picture.transpose(Image.Transpose.FLIP_TOP_BOTTOM)  # A screen starts at the bottom.
+
+
+class Plotter(Scene):
+    """Makes the same picture with a compute shader, for a GPU whose draws may hang."""
+
+    def __init__(self, context: Any, cells: Array, options: argparse.Namespace) -> None:
+        super().__init__(context.compute_shader(SCENE + AS_THREADS), cells, options.zoom)
+        self._canvas = context.buffer(reserve=self.size[0] * self.size[1] * 4)
+
+    def picture(self, frame: Frame) -> Image.Image:
+        self.set(frame)
+        self._canvas.bind_to_storage_buffer(2)
+        self._shader.run(*(-(-side // 16) for side in self.size))
+        self._shader.ctx.memory_barrier()
+        return Image.frombytes("RGB", self.size, self._canvas.read(), "raw", "RGBX")
 
 
 def show(moderngl: Any, cells: Array, options: argparse.Namespace) -> None:
@@ -156,16 +207,14 @@ def film(moderngl: Any, cells: Array, options: argparse.Namespace) -> list[Image
         raise SystemExit(f"OpenGL 4.3 does not open: {error}") from None
     with contextlib.ExitStack() as stack:
         stack.callback(context.release)
-        painter, pictures = Painter(context, cells, options), []
-        screen = context.simple_framebuffer(painter.size)
-        screen.use()
+        painter: Painter | Plotter
+        if may_draw(context, options):
+            painter = Painter(context, cells, options)
+            context.simple_framebuffer(painter.size).use()
+        else:
+            painter = Plotter(context, cells, options)
         _, frames = stack.enter_context(running(context, cells, options))
-        for frame in automaton.for_gif(frames, options):
-            painter.paint(frame)
-            picture = Image.frombytes("RGB", painter.size, screen.read())
-            # A screen starts at the bottom.
-            pictures.append(picture.transpose(Image.Transpose.FLIP_TOP_BOTTOM))
-    return pictures
+        return [painter.picture(frame) for frame in automaton.for_gif(frames, options)]
 
 
 def options_parser() -> argparse.ArgumentParser:

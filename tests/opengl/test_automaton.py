@@ -39,16 +39,24 @@ def test_every_step_and_count_is_right(gl):
     assert np.array_equal(second.cells, cells) and np.array_equal([*first.counts, *second.counts], counts)
 
 
-def test_the_shaders_cells_are_drawn_from_their_buffer(draws):
+@pytest.fixture(params=["drawn", "plotted"])
+def painting(gl, request, monkeypatch):
+    if request.param == "drawn":
+        request.getfixturevalue("draws")
+    else:
+        monkeypatch.setattr(automaton_gl, "draws_well", lambda renderer: False)
+
+
+def test_the_shaders_cells_are_painted_from_their_buffer(painting):
     check_film("opengl")
 
 
-def test_the_cuda_kernels_cells_are_drawn_from_an_opengl_buffer(draws, cuda_config, compile_on):
+def test_the_cuda_kernels_cells_are_painted_from_an_opengl_buffer(painting, cuda_config, compile_on):
     check_film(cuda_config)
 
 
 @pytest.mark.parametrize("renderer", ["NVIDIA H200/PCIe/SSE2", "NVIDIA H100L-94C/PCIe/SSE2"])
-def test_it_refuses_a_gpu_whose_draws_hang(context, renderer):
+def test_the_window_refuses_a_gpu_whose_draws_hang(context, renderer):
     context.info["GL_RENDERER"] = renderer
     with pytest.raises(SystemExit, match=f"may never finish on {renderer}.*--draw-anyway"):
         automaton_gl.Painter(context, START, options(""))
