@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from yarpgpu.compute import hostmemory
 from yarpgpu.driver import Bytes, Span
 from yarpgpu_cuda.events import EventDriver, _Event
 from yarpgpu_cuda.stream import address_of, in_context, on_stream
@@ -28,7 +29,9 @@ class LaneDriver(EventDriver):
         lane, _ = self._lanes or self._make_lanes()
         if after is not None:
             self._library.make_wait(lane.handle, after.handle)
-        self._library.start_copy(address_of(destination), _address(source), len(source), lane.handle, up=True)
+        self._library.start_copy(
+            address_of(destination), hostmemory.address_of(source), len(source), lane.handle, up=True
+        )
         event = self._take_event(False)
         self._library.order(lane.handle, self._stream_handle, event.handle)
         return event
@@ -40,7 +43,7 @@ class LaneDriver(EventDriver):
         self._library.order(self._stream_handle, lane.handle, event.handle)
         self._downloading = True
         self._library.start_copy(
-            _address(destination), address_of(source), source.nbytes, lane.handle, up=False
+            hostmemory.address_of(destination), address_of(source), source.nbytes, lane.handle, up=False
         )
         self._library.record_event(event.handle, lane.handle)
         return event
@@ -60,9 +63,3 @@ class LaneDriver(EventDriver):
         self._downloading = False
         while self._lanes:
             self._binding.destroy_stream(self._lanes.pop().stream)
-
-
-def _address(host: Bytes) -> int:
-    """Twice as quick as `host.ctypes.data`."""
-    address: int = host.__array_interface__["data"][0]
-    return address

@@ -131,10 +131,15 @@ class GPUDevice(IGPUDevice):
 
     def execute(self, prog: Program, *images: Any, out: Any = None, args: Sequence[Any] | None = None) -> Any:
         with self._session.lock:
-            self._check_program(prog, "execute")
             settings = self._settings
-            if args is None and (result := execute_again(prog, settings, images, out)) is not None:
+            is_ours = type(prog) is Program and prog._session is self._session
+            if (
+                is_ours
+                and args is None
+                and (result := execute_again(prog, settings, images, out)) is not None
+            ):
                 return result
+            self._check_program(prog, "execute")
             result = execute(prog, settings, images, out, args)
             if args is None:
                 remember(prog, settings, images)

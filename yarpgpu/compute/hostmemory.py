@@ -39,7 +39,9 @@ def lease_of(array: Array) -> HostLease | None:
 
 
 def address_of(array: Array) -> int:
-    return array.ctypes.data
+    """Twice as quick as `array.ctypes.data`."""
+    address: int = array.__array_interface__["data"][0]
+    return address
 
 
 def is_packed(array: Array) -> bool:

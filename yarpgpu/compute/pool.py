@@ -46,7 +46,7 @@ class Pool(Generic[_T]):
     def take(self, nbytes: int) -> tuple[Block, _T]:
         """Return at least `nbytes` of memory, with whatever its last user left in it."""
         size = _size_class(nbytes)
-        idle = self._idle.setdefault(size, [])
+        idle = self._idle.get(size)
         while self._is_lost and idle and self._is_lost(self._memory[idle[-1]]):
             self._release(idle.pop())
         block = idle.pop() if idle else self._grow(size, nbytes)

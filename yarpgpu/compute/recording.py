@@ -38,7 +38,7 @@ class Recording:
     def _refuse_host_memory(self, *arguments: object) -> NoReturn:
         raise unrecordable("a copy to or from the host")
 
-    upload = download = map_host = _refuse_host_memory
+    upload = download = _refuse_host_memory
 
 
 def unrecordable(what: str) -> ArgumentError:

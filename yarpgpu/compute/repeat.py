@@ -93,8 +93,10 @@ def _on_host(session: Session, repeat: Repeat, arrays: Sequence[Any], is_new: bo
     _, _, layouts, kernel, leading, plan, keeps_inputs, in_place = repeat
     if in_place and not keeps_inputs:
         return None
-    for array, layout in zip(arrays, layouts, strict=False):
-        if type(array) is not ndarray or (array.shape, array.dtype) != layout or not array.flags.c_contiguous:
+    for index, array in enumerate(arrays):
+        if type(array) is not ndarray or (array.shape, array.dtype) != layouts[index]:
+            return None
+        if not array.flags.c_contiguous:
             return None
     if is_new:
         arrays = (*arrays, session.result_array(*plan.result))

@@ -10,7 +10,7 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any
 
-from yarpgpu.compute.hostmemory import Array, as_bytes, overlap
+from yarpgpu.compute.hostmemory import Array, as_bytes, lease_of, overlap
 from yarpgpu.compute.plan import Plan
 from yarpgpu.compute.session import Session
 from yarpgpu.compute.transfers import map_packed, pays_to_stage
@@ -23,31 +23,39 @@ def launch_on_copies(
     session: Session, kernel: Any, plan: Plan, leading: list[Any], arrays: Sequence[Array]
 ) -> bool:
     """The last array is the output. Returns False, with nothing done, where it does not apply."""
+    memories = []
     for array in arrays:
-        if pays_to_stage(session, array):
+        lease = lease_of(array)
+        if lease and lease.memory.nbytes == array.nbytes:
+            memories.append(lease.memory)
+        elif pays_to_stage(session, array):
             return False
-    driver, pool, meter = session.driver, session.buffers, active_meter.get()
-    arguments, blocks, inputs = leading[:], [], len(arrays) - 1
+        else:
+            memories.append(as_bytes(array))
+    driver, pool = session.driver, session.buffers
+    arguments, blocks, uploaded = leading[:], [], 0
     try:
-        for index, array in enumerate(arrays):
-            block, buffer = pool.take(array.nbytes)
+        for memory in memories:
+            block, buffer = pool.take(memory.nbytes)
             blocks.append(block)
-            arguments.append(span := Span(buffer, 0, array.nbytes))
-            if index < inputs:
-                driver.upload(span, as_bytes(array))
-                meter.uploaded += array.nbytes
-            meter.allocations += 1
+            arguments.append(span := Span(buffer, 0, memory.nbytes))
+            if len(blocks) < len(arrays):
+                driver.upload(span, memory)
+                uploaded += span.nbytes
         if not plan.fills_output:
             driver.clear(span)
         driver.launch(kernel, plan.grid, plan.block, 0, arguments + plan.layout_arguments)
+        meter = active_meter.get()
+        meter.allocations += len(blocks)
+        meter.uploaded += uploaded
         meter.downloaded += span.nbytes
-        driver.download(as_bytes(arrays[-1]), span)
+        driver.download(memory, span)
     except BaseException:
         _let_go(session)
         raise
     finally:
-        for block in blocks:
-            pool.give_back(block)
+        while blocks:  # The last first, so that the next frame's launch has the same arguments.
+            pool.give_back(blocks.pop())
     return True
 
 

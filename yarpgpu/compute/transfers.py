@@ -209,6 +209,7 @@ class Transfers:
         """Let the kernel use the array in place, where that is possible and pays."""
         if not self._in_place or not is_packed(array) or not array.size:
             return None
+        self._session.check_live("a copy to or from the host")
         span = map_packed(self._session, array, writable=writable)
         if span is None:
             return None
