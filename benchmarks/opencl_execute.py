@@ -89,7 +89,7 @@ def compare(gpu: yarpgpu.IGPUDevice, device: Any, name: str, frames: list[Any]) 
 
     rows: list[list[object]] = []
     for memory, reused in (("fresh NumPy arrays", False), ("page-locked, reused", True)):
-        times = measure([case(label, reused=reused) for label in runs], rounds=6, repeats=10)
+        times = measure([case(label, reused=reused) for label in runs], rounds=20, repeats=8)
         ours = times.pop(OURS)
         peer = min(times, key=lambda label: times[label].median)
         ratio = ours.median / times[peer].median

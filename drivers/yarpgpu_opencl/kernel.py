@@ -58,8 +58,14 @@ class Kernel:
             each.space != "constant" for each in arguments
         )
         self._shifted: Any = None
+        self._set: Sequence[Argument] | None = None
+        """The arguments that `handle` has, if it got them as they are."""
 
     def launch(self, queues: Queues, grid: Dim3, block: Dim3, arguments: Sequence[Argument]) -> None:
+        if arguments == self._set:
+            _enqueue(queues, self.handle, grid, block, ())
+            return
+        self._set = None
         values: list[Any] = list(arguments)
         for index in self._locals:
             values[index] = cl.LocalMemory(int.from_bytes(values[index], "little"))
@@ -73,6 +79,7 @@ class Kernel:
                 values[index] = None
         if is_plain:
             _enqueue(queues, self.handle, grid, block, values)
+            self._set = list(arguments)
             return
 
         spans = {index: span for index, span in enumerate(arguments) if isinstance(span, Span)}
@@ -165,7 +172,7 @@ class Kernel:
         return f"__kernel {attribute} void {_SHIFTED}({', '.join(parameters)}) {{ {call}; }}\n"
 
 
-def _enqueue(queues: Queues, kernel: Any, grid: Dim3, block: Dim3, values: list[Any]) -> None:
+def _enqueue(queues: Queues, kernel: Any, grid: Dim3, block: Dim3, values: Sequence[Any]) -> None:
     for index, value in enumerate(values):
         if type(value) is bytes:
             kernel._set_arg_buf(index, value)  # `set_arg` comes to this after 20 µs of trying other types.

@@ -35,7 +35,10 @@ class Buffer:
 
 
 class Queues:
-    """Operations go to `main`, in order. Copies that may overlap kernels have a queue for each direction."""
+    """Operations go to `main`, in order. Copies that may overlap kernels have a queue for each direction.
+
+    Frames bypass `enqueue_copy`, since the bus would idle while that works out what kind of copy it has.
+    """
 
     def __init__(self, context: Any) -> None:
         self.context = context
@@ -76,7 +79,7 @@ class Queues:
         if not source.size:
             return cl.enqueue_marker(queue, wait_for=waits)
         handle, offset = destination.buffer.handle, destination.offset
-        event = cl.enqueue_copy(queue, handle, source, dst_offset=offset, is_blocking=False, wait_for=waits)
+        event = cl._cl._enqueue_write_buffer(queue, handle, source, offset, waits, False)
         queue.flush()  # So that the bytes cross the bus while Python prepares the launch.
         return self._keep(queue, event)
 
@@ -85,9 +88,7 @@ class Queues:
         if not destination.size:
             return cl.enqueue_marker(queue, wait_for=waits)
         handle, offset = source.buffer.handle, source.offset
-        event = cl.enqueue_copy(
-            queue, destination, handle, src_offset=offset, is_blocking=False, wait_for=waits
-        )
+        event = cl._cl._enqueue_read_buffer(queue, handle, destination, offset, waits, False)
         return self._keep(queue, event)
 
     def copy(self, destination: Span, source: Span) -> None:

@@ -34,6 +34,15 @@ def test_signatures_come_from_the_compiler(kernels):
     assert {"mix", "reverse", "FragmentProgram"} < set(kernels) and len(list(kernels)) == 9
 
 
+def test_a_kernel_that_keeps_its_arguments_follows_each_change(opencl, kernels):
+    values = ramp(1024)
+    a, b, total = opencl.array(values), opencl.array(2 * values), opencl.empty(64, np.float32)
+    for first, start in [(a, 0), (a, 0), (b, 0), (b, 512), (b, 0), (b, 3), (b, 0), (a, 0)]:
+        total.clear()
+        kernels["add"](first[start : start + 64], a[:64], total, grid=1, block=64)
+        assert np.array_equal(total.numpy(), first.numpy()[start : start + 64] + values[:64])
+
+
 def test_values_of_every_kind(kernels):
     given = good_values()
     kernels["values"](*given.values(), threads=1)
