@@ -14,8 +14,10 @@ from ctypes import c_int, c_long, c_size_t, c_ulong, c_void_p
 
 SEMAPHORE_BYTES = 128
 """Room for a sem_t, on cache lines of its own."""
+HUGE_PAGE = 2 << 20
 
 _MAP_FAILED = c_void_p(-1).value
+_MAP_FIXED, _MADV_COLLAPSE = 0x10, 25
 _PR_SET_PDEATHSIG = 1
 
 # Python's mmap keeps a descriptor for as long as the mapping lives.
@@ -23,6 +25,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.argtypes = c_void_p, c_size_t, c_int, c_int, c_int, c_long
 _libc.mmap.restype = c_void_p
 _libc.munmap.argtypes = c_void_p, c_size_t
+_libc.madvise.argtypes = c_void_p, c_size_t, c_int
 
 
 class Semaphore:
@@ -67,12 +70,23 @@ def duplicate(descriptor: int) -> io.FileIO:
 
 
 def map_shared(file: io.FileIO, nbytes: int) -> int:
-    address: int = _libc.mmap(
-        None, nbytes, mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_SHARED, file.fileno(), 0
-    )
-    if address == _MAP_FAILED:
-        raise _last_error()
-    return address
+    """Whole huge pages get an address that suits them."""
+    access = mmap.PROT_READ | mmap.PROT_WRITE
+    if nbytes % HUGE_PAGE:
+        return _map(None, nbytes, access, mmap.MAP_SHARED, file.fileno())
+    room = _map(None, nbytes + HUGE_PAGE, 0, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
+    address = room + -room % HUGE_PAGE
+    unmap(room, address - room)
+    unmap(address + nbytes, room + HUGE_PAGE - address)
+    return _map(address, nbytes, access, mmap.MAP_SHARED | _MAP_FIXED, file.fileno())
+
+
+def use_huge_pages(address: int, nbytes: int) -> None:
+    """Only a wish, which Linux grants from 6.1 where it has them free. The contents stay."""
+    if not nbytes % HUGE_PAGE:
+        for start in range(address, address + nbytes, HUGE_PAGE):
+            ctypes.string_at(start, 1)  # It passes over a range that has never been touched.
+        _libc.madvise(address, nbytes, _MADV_COLLAPSE)
 
 
 def unmap(address: int, nbytes: int) -> None:
@@ -93,6 +107,13 @@ def die_with(parent: int) -> None:
         raise _last_error()
     if os.getppid() != parent:
         os._exit(0)
+
+
+def _map(wanted: int | None, nbytes: int, access: int, flags: int, descriptor: int) -> int:
+    address: int = _libc.mmap(wanted, nbytes, access, flags, descriptor, 0)
+    if address == _MAP_FAILED:
+        raise _last_error()
+    return address
 
 
 def _timespec(seconds: float) -> ctypes.Array[c_long]:

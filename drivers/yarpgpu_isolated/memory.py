@@ -60,7 +60,7 @@ class MemoryDriver(Supervisor):
         return np.asarray(pages)
 
     def map_host(self, host: Bytes) -> Span | None:
-        pages = host.base
+        pages: object = host.base
         if type(pages) is Pages and (block := pages.buffer) and block.link is self._link:
             return Span(block, 0, host.nbytes)
         return self._map_host(host)

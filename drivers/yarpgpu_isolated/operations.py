@@ -11,6 +11,7 @@ import numpy as np
 
 from yarpgpu.driver import Argument, Bytes, Call, Code, Dim3, Driver, KernelInfo, Span
 from yarpgpu.errors import DeviceError
+from yarpgpu_isolated import linux
 from yarpgpu_isolated.progress import Progress
 from yarpgpu_isolated.protocol import Range
 from yarpgpu_isolated.shared import Pages
@@ -71,9 +72,12 @@ class Operations:
         descriptors = socket.recv_fds(self._channel, 1, 1)[1]
         if not descriptors:
             raise DeviceError("the worker process has too many open files; raise `ulimit -n`")
-        host = np.asarray(Pages.receive(descriptors[0]))
+        pages = Pages.receive(descriptors[0])
+        host = np.asarray(pages)
         self._progress.settle()
         with self._moving(host.nbytes):
+            if not self._driver.capabilities.host_is_device:
+                linux.use_huge_pages(pages.address, pages.nbytes)  # A GPU reads them faster.
             memory = self._driver.adopt_host(host)
         self._blocks[number] = _Block(memory, memory is not host)
         if memory is host or self._driver.capabilities.host_is_device:

@@ -55,7 +55,8 @@ class Pages:
 
 
 def whole_pages(nbytes: int) -> int:
-    return -(-nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    page = linux.HUGE_PAGE if nbytes > linux.HUGE_PAGE * 3 // 4 else mmap.PAGESIZE
+    return -(-nbytes // page) * page
 
 
 def _unmap(file: io.FileIO, address: int, nbytes: int, on_drop: Callable[[int], object] | None) -> None:
