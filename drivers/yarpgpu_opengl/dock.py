@@ -16,7 +16,7 @@ from yarpgpu_opengl import gl, memory
 from yarpgpu_opengl.memory import Range
 
 _ROOM = 16 << 20
-_PIECE = 1 << 20
+_PIECE = 2 << 20
 _SMALLEST_UPLOAD = 64 << 10  # Less travels with the commands.
 
 _READ, _WRITE, _PERSISTENT, _COHERENT, _CLIENT_STORAGE = 0x1, 0x2, 0x40, 0x80, 0x200
