@@ -1,7 +1,8 @@
 """Whether memory, threads or descriptors grow over many open-load-execute-close cycles, or many executes.
 
 Each device is measured in a process of its own, with its workers. The first part of each run fills caches and
-is not counted. Device memory is the whole card's, so nothing else may be using the GPU.
+is not counted. Device memory is the whole card's, so nothing else may be using the GPU. With --shared-gpu it
+is that of the measured processes, whose numbers nvidia-smi may not know in a container.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
+from xml.etree import ElementTree
 
 import numpy as np
 from harness import print_table, verdict
@@ -64,18 +66,23 @@ def family(process: Path) -> list[Path]:
     return [process, *(member for pid in children for member in family(Path("/proc", pid)))]
 
 
-def device_mib() -> int:
+def device_mib(shared_gpu: bool) -> int:
     if not shutil.which("nvidia-smi"):
         return 0
-    command = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
-    said = subprocess.run(command, capture_output=True, text=True).stdout
-    return sum(int(word) for word in said.split() if word.isdigit())
+    said = subprocess.run(["nvidia-smi", "-q", "-x"], capture_output=True).stdout
+    report = ElementTree.fromstring(said or b"<nothing/>")
+    if shared_gpu:
+        ours = {member.resolve().name for member in family(Path("/proc/self"))}
+        used = [p.findtext("used_memory") for p in report.iter("process_info") if p.findtext("pid") in ours]
+    else:
+        used = [memory.findtext("used") for memory in report.iter("fb_memory_usage")]
+    return sum(int(word) for text in used for word in (text or "").split() if word.isdigit())
 
 
-def usage() -> Usage:
+def usage(shared_gpu: bool) -> Usage:
     libc = ctypes.CDLL(None)
     libc.mallinfo2.restype = _HeapInfo
-    device = device_mib()
+    device = device_mib(shared_gpu)
     sys._clear_type_cache()
     gc.collect()
     libc.malloc_trim(0)
@@ -91,18 +98,20 @@ def usage() -> Usage:
     )
 
 
-def growth(step: Callable[[int], None], count: int, warm_up: int) -> tuple[Usage, Usage]:
+def growth(
+    step: Callable[[int], None], count: int, warm_up: int, shared_gpu: bool = False
+) -> tuple[Usage, Usage]:
     """The usage before and after `count` steps."""
-    usage()
+    usage(shared_gpu)
     for number in range(warm_up):
         step(number)
     # Python's table of interned names doubles once, when enough have come and gone. That is no leak.
     for number in range(200_000):
         sys.intern(f"name {number}")
-    before = usage()
+    before = usage(shared_gpu)
     for number in range(count):
         step(number)
-    return before, usage()
+    return before, usage(shared_gpu)
 
 
 def execute(gpu: yarpgpu.IGPUDevice, program: yarpgpu.Program, number: int) -> None:
@@ -117,7 +126,9 @@ def execute(gpu: yarpgpu.IGPUDevice, program: yarpgpu.Program, number: int) -> N
         raise SystemExit(f"{gpu.name}: the result is wrong")
 
 
-def measure(config: str, cycles: int, executes: int) -> dict[str, tuple[Usage, Usage]] | str:
+def measure(
+    config: str, cycles: int, executes: int, shared_gpu: bool
+) -> dict[str, tuple[Usage, Usage]] | str:
     """Or else why the device does not open."""
 
     def cycle(number: int) -> None:
@@ -128,11 +139,11 @@ def measure(config: str, cycles: int, executes: int) -> dict[str, tuple[Usage, U
         yarpgpu.open(config).close()
     except yarpgpu.DeviceError as error:
         return str(error)
-    runs = {f"{cycles:,} cycles": growth(cycle, cycles, max(10, cycles // 10))} if cycles else {}
+    runs = {f"{cycles:,} cycles": growth(cycle, cycles, max(10, cycles // 10), shared_gpu)} if cycles else {}
     with yarpgpu.open(config) as gpu:
         program = gpu.load("bw")
         runs[f"{executes:,} executes"] = growth(
-            lambda number: execute(gpu, program, number), executes, WARM_EXECUTES
+            lambda number: execute(gpu, program, number), executes, WARM_EXECUTES, shared_gpu
         )
     return runs
 
@@ -142,20 +153,21 @@ def main() -> None:
     parser.add_argument("configs", nargs="*", default=CONFIGS, metavar="CONFIG")
     parser.add_argument("--cycles", type=int, default=1000)
     parser.add_argument("--executes", type=int, default=100_000)
-    parser.add_argument("--shared-gpu", action="store_true", help="do not judge device memory")
+    parser.add_argument("--shared-gpu", action="store_true", help="count only our own device memory")
     options = parser.parse_args()
-    noise = NOISE._replace(device_mib=sys.maxsize) if options.shared_gpu else NOISE
     rows = []
     for config in options.configs:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            runs = process.submit(measure, config, options.cycles, options.executes).result()
+            runs = process.submit(
+                measure, config, options.cycles, options.executes, options.shared_gpu
+            ).result()
         if isinstance(runs, str):
             print(f"{config} is left out: {runs}")
             continue
         for name, (before, after) in runs.items():
             changes = [new - old for old, new in zip(before, after, strict=True)]
             cells = [f"{old:,} {change:+,}" for old, change in zip(before, changes, strict=True)]
-            is_flat = all(change <= most for change, most in zip(changes, noise, strict=True))
+            is_flat = all(change <= most for change, most in zip(changes, NOISE, strict=True))
             rows.append([config, name, *cells, verdict(is_flat)])
     print_table(["Device", "Run", *HEADINGS, "Flat"], rows)
 
