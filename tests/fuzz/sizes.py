@@ -134,13 +134,22 @@ def _passing(size, calls=1):
     return kernel(f"{parameter};" + "call f, (x);" * calls, f".func f({parameter}) {{ ret; }}")
 
 
-def recursive(count):
-    """`count` registers live across `count` calls."""
-    before, after = lines("mov.b32 v#, #;", count), lines("st.global.b32 [8], v#;", count)
-    function = f".func f() {{ .reg .b32 v<{count}>; {before} {'call f;' * count} {after} ret; }}"
-    return _on_cpu(kernel("call f;", function))
+def recursive(registers, calls, others="", rest=""):
+    """A function `f` that keeps `registers` live across the text `calls`. `rest` follows in the kernel."""
+    rows = (range(n, n + 4) for n in range(0, registers, 4))
+    uses = "".join("st.global.v4.b32 [16], {{v{}, v{}, v{}, v{}}};\n".format(*row) for row in rows)
+    function = f".func f() {{ {_REGISTERS} .reg .b32 v<{registers}>; {calls} {uses} ret; }}"
+    return _on_cpu(kernel(f"call f; {rest}", f".func f(); {others} {function}"))
 
 
+def _ladder(count):
+    """Loops that each use a register and lead back into the one before. The calls are in the last."""
+    rungs = (f"L{n + 1}: st.global.b32 [8], v{n}; @!p bra L{n + 2}; bra L{n};\n" for n in range(count))
+    return f"L0: {''.join(rungs)} L{count + 1}: {'call f;' * (100_000 // count + 1)} @p bra L{count}; ret;"
+
+
+_LARGE = ".param .align 8 .b8 x[32768]"
+_TAKES_LARGE = f".func g({_LARGE}) {{ ret; }}"
 _OPERATIONS = "500,000 operations"
 _PIPE = "nothing writes to"
 _BIG = limits.CONFIG_SIZE + 1
@@ -221,6 +230,31 @@ REFUSED = {
     "PTX: a large frame inlined often on the CPU": (
         _OPERATIONS,
         lambda _: _on_cpu(kernel("call f;" * 200, ".func f() { .param .align 8 .b8 x[32768]; ret; }")),
+    ),
+    "PTX: registers saved often on the CPU": (_OPERATIONS, lambda _: recursive(1000, "call f;" * 1000)),
+    "PTX: registers saved often on the CPU, through many blocks": (
+        _OPERATIONS,
+        lambda _: recursive(600, _ladder(600)),
+    ),
+    "PTX: registers saved often on the CPU, in mutual recursion": (
+        _OPERATIONS,
+        lambda _: recursive(1000, "call g;" * 200, ".func g() { call f; }"),
+    ),
+    "PTX: registers saved often on the CPU, through a pointer": (
+        _OPERATIONS,
+        lambda _: recursive(
+            400,
+            lines("mov.u64 d, g#;", 30) + "P: .callprototype _ ();" + "call d, (), P;" * 30,
+            lines(".func g#() { call f; }", 30),
+        ),
+    ),
+    "PTX: an argument saved often on the CPU": (
+        _OPERATIONS,
+        lambda _: recursive(0, f"{_LARGE};" + "call f;" * 1000 + "call g, (x);", _TAKES_LARGE),
+    ),
+    "PTX: registers saved often on the CPU, in a kernel near the limit": (
+        _OPERATIONS,
+        lambda _: recursive(100, "call f;" * 100, _TAKES_LARGE, f"{_LARGE};" + "call g, (x);" * 37),
     ),
     "PTX: huge parameters on the CPU": (
         "parameters take more",

@@ -28,8 +28,12 @@ class Assembler:
 
     def count(self, operations: int) -> None:
         """For work that can multiply a small file. Call it before that work, so that a refusal is quick."""
+        self.check_room(operations)
         self._operations += operations
-        if self._operations > CPU_OPERATIONS:
+
+    def check_room(self, operations: int) -> None:
+        """Refuse now if `count` would, for that many."""
+        if self._operations + operations > CPU_OPERATIONS:
             raise Unsupported(f"with its calls, the kernel has more than {CPU_OPERATIONS:,} operations")
 
     def emit(self, kind: str, bits: list[int], args: list[Operand], detail: Any = None) -> list[Var]:

@@ -37,7 +37,7 @@ class CallGraph:
     def __init__(self, module: Module, kernel: Function, count: Callable[[int], None]) -> None:
         self._module = module
         self._count = count
-        self._callees: dict[str, list[str]] = {}
+        self.callees: dict[str, list[str]] = {}
         self.cycles: dict[str, frozenset[str]] = {}
         """For each recursive function, all that it is mutually recursive with."""
         self._inlined_size: dict[str, int] = {}
@@ -45,20 +45,21 @@ class CallGraph:
         """In one copy of each function."""
         self._passed: dict[str, int] = {}
         callees_first = components(kernel.name, self._called_by)[::-1]
+        self.callees_first = [name for component in callees_first for name in component]
         for component in callees_first:
-            if len(component) > 1 or component[0] in self._callees[component[0]]:
+            if len(component) > 1 or component[0] in self.callees[component[0]]:
                 self.cycles |= dict.fromkeys(component, frozenset(component))
             own = sum(len(module.functions[name].body or ()) for name in component)
-            called = sum(self._inlined_size.get(c, 0) for name in component for c in self._callees[name])
+            called = sum(self._inlined_size.get(c, 0) for name in component for c in self.callees[name])
             self._inlined_size |= dict.fromkeys(component, own + called)
         self._fits = self._inlined_size[kernel.name] <= _INLINE_BUDGET
-        self._sites = Counter(callee for callees in self._callees.values() for callee in callees)
+        self._sites = Counter(callee for callees in self.callees.values() for callee in callees)
         self._count_copies([name for component in callees_first[::-1] for name in component])
 
     def _called_by(self, name: str) -> list[str]:
         """Also counts the function's first copy, but for the parameters of its callees."""
         function = self._module.functions[name]
-        callees = self._callees[name] = []
+        callees = self.callees[name] = []
         passed = passed_variables(function, self._module)
         self._passed[name] = _words(passed)
         # A parameter whose address is taken is stored in pieces of its alignment.
@@ -87,7 +88,7 @@ class CallGraph:
         for name in callers_first:
             copies = max(1, inlined_at[name])
             self._count((copies - 1) * self._operations[name])
-            for callee, sites in Counter(self._callees[name]).items():
+            for callee, sites in Counter(self.callees[name]).items():
                 self._count(copies * sites * self._passed[callee])
                 if callee not in self.cycles and self.inlines(callee):
                     inlined_at[callee] += copies * sites

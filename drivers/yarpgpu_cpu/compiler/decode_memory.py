@@ -20,6 +20,15 @@ _SPACES |= {"param::entry": "param", "param::func": "param"}
 _SCOPES = {"cta", "cluster", "gpu", "sys"}
 _ORDERS = {"volatile", "relaxed", "acquire", "release", "acq_rel", "mmio"}
 _HINTS = {"weak", "ca", "cg", "cs", "lu", "cv", "wb", "wt", "nc", "v2", "v4", "v8"}
+WITHOUT_EFFECT = (
+    "prefetch",
+    "prefetchu",
+    "applypriority",
+    "discard",
+    "griddepcontrol",
+    "nanosleep",
+    "pmevent",
+)
 _INTEGERS = ("u32", "s32", "u64", "s64")
 ATOMICS = {
     "add": (*_INTEGERS, "f16", "f16x2", "bf16", "bf16x2", "f32", "f64"),
@@ -58,7 +67,7 @@ def _access(instruction: Instruction, *extra: str) -> tuple[Access, str]:
     return Access(space, TYPE_BITS[type_] // 8, count, volatile, space == "const" or "nc" in modifiers), type_
 
 
-def _named(operand: syntax.Operand) -> tuple[str, int]:
+def named(operand: syntax.Operand) -> tuple[str, int]:
     """The symbol and offset of `[symbol + offset]`; for any other operand, no name."""
     if isinstance(operand, syntax.Address) and isinstance(operand.base, syntax.Symbol):
         return operand.base.name, operand.offset
@@ -69,7 +78,7 @@ def _load(frame: Frame, instruction: Instruction) -> None:
     code = frame.code
     destination, source = operands(instruction, 2)
     access, type_ = _access(instruction)
-    name, offset = _named(source)
+    name, offset = named(source)
     bits, offsets = 8 * access.size, range(offset, offset + access.total, access.size)
     inside = range(code.parameters.size or 0)
     start = frame.kernel_parameters.get(name)
@@ -100,7 +109,7 @@ def _store(frame: Frame, instruction: Instruction) -> None:
         raise Unsupported(f"it stores {access.count} values, not {len(values)}")
     if "release" in instruction.modifiers:
         code.emit("fence", [], [], "release")
-    name, offset = _named(destination)
+    name, offset = named(destination)
     if name in frame.pieces:
         for index, value in enumerate(values):
             frame.pieces[name].write(code, offset + index * access.size, value)
@@ -288,12 +297,6 @@ DECODERS: dict[str, Callable[[Frame, Instruction], None]] = {
     "stackrestore": _save_or_restore,
     "membar": _fence,
     "fence": _fence,
-    "prefetch": _hint,
-    "prefetchu": _hint,
-    "applypriority": _hint,
-    "discard": _hint,
-    "griddepcontrol": _hint,
-    "nanosleep": _hint,
-    "pmevent": _hint,
+    **dict.fromkeys(WITHOUT_EFFECT, _hint),
     "createpolicy": _policy,
 }

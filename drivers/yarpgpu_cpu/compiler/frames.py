@@ -57,6 +57,10 @@ def element_layout(instruction: syntax.Instruction) -> tuple[str, int]:
     return types[0], counts[0] if counts else 1
 
 
+def piece_edges(size: int, cuts: set[int]) -> list[int]:
+    return sorted({cut for cut in (*cuts, *range(0, size, 8), size) if 0 <= cut <= size})
+
+
 class Pieces:
     """A `.param` variable of a call, held in registers.
 
@@ -65,7 +69,7 @@ class Pieces:
     """
 
     def __init__(self, size: int, cuts: set[int]) -> None:
-        edges = sorted({cut for cut in (*cuts, *range(0, size, 8), size) if 0 <= cut <= size})
+        edges = piece_edges(size, cuts)
         self.size = size
         self.registers = {start: Var(8 * (end - start), "param") for start, end in pairwise(edges)}
         self._starts = edges[:-1]
@@ -112,7 +116,7 @@ class Frame:
             names = (parameter.name for parameter in function.parameters)
             self.kernel_parameters = dict(zip(names, syntax.lay_out(function.parameters), strict=True))
 
-        cuts, named = self._survey()
+        cuts, named = survey(code, function, self.variables)
         self.pieces = {
             name: Pieces(variable.size, cuts[name])
             for name, variable in self.variables.items()
@@ -127,23 +131,6 @@ class Frame:
         self._stack_offsets = {v.name: offset for v, offset in zip(in_memory, offsets, strict=True)}
         self.stack_bytes = -(-(offsets[-1] + in_memory[-1].size) // 16) * 16 if in_memory else 0
 
-    def _survey(self) -> tuple[dict[str, set[int]], set[str]]:
-        """Where accesses cut each `.param` variable, and the symbols whose address is taken."""
-        cuts: dict[str, set[int]] = defaultdict(set)
-        named: set[str] = set()
-        for instruction in self.function.instructions:
-            self.code.origin = instruction
-            for operand in instruction.operands:
-                if isinstance(operand, syntax.Symbol):
-                    named.add(operand.name)
-                elif isinstance(operand, syntax.Address) and isinstance(operand.base, syntax.Symbol):
-                    variable = self.variables.get(operand.base.name)
-                    if variable and variable.space == "param":
-                        type_, count = element_layout(instruction)
-                        size = TYPE_BITS[type_] // 8
-                        cuts[variable.name].update(operand.offset + size * n for n in range(count + 1))
-        return cuts, named
-
     def register(self, register: syntax.Register) -> Var:
         if register.name not in self.registers:
             if register.type not in TYPE_BITS:
@@ -151,8 +138,14 @@ class Frame:
             self.registers[register.name] = Var(TYPE_BITS[register.type], register.name)
         return self.registers[register.name]
 
-    def own_registers(self) -> set[Var]:
-        return {*self.registers.values(), *(r for p in self.pieces.values() for r in p.registers.values())}
+    def own_registers(self) -> list[Var]:
+        return [*self.registers.values(), *(r for p in self.pieces.values() for r in p.registers.values())]
+
+    def registers_of(self, passed: tuple[syntax.Variable, ...]) -> list[Var]:
+        """Those that hold these parameters or results."""
+        pieces = (self.pieces[v.name] for v in passed if v.name in self.pieces)
+        whole = (self.registers[v.name] for v in passed if v.name in self.registers)
+        return [*(register for p in pieces for register in p.registers.values()), *whole]
 
     def read(self, operand: syntax.Operand, type_: str) -> Operand:
         bits, code = TYPE_BITS[type_], self.code
@@ -224,6 +217,26 @@ class Frame:
         if variable.is_extern:
             raise Unsupported(f"{name} is defined in another file, and the cpu driver does not link")
         return code.value("variable", 64, detail=variable_key(self.function, name))
+
+
+def survey(
+    code: Assembler, function: syntax.Function, variables: dict[str, syntax.Variable]
+) -> tuple[dict[str, set[int]], set[str]]:
+    """Where accesses cut each `.param` variable, and the symbols whose address is taken."""
+    cuts: dict[str, set[int]] = defaultdict(set)
+    named: set[str] = set()
+    for instruction in function.instructions:
+        code.origin = instruction
+        for operand in instruction.operands:
+            if isinstance(operand, syntax.Symbol):
+                named.add(operand.name)
+            elif isinstance(operand, syntax.Address) and isinstance(operand.base, syntax.Symbol):
+                variable = variables.get(operand.base.name)
+                if variable and variable.space == "param":
+                    type_, count = element_layout(instruction)
+                    size = TYPE_BITS[type_] // 8
+                    cuts[variable.name].update(operand.offset + size * n for n in range(count + 1))
+    return cuts, named
 
 
 def passed_variables(function: syntax.Function, module: syntax.Module) -> list[syntax.Variable]:

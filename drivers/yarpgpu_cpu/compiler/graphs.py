@@ -46,3 +46,17 @@ def components(start: Node, edges: Callable[[Node], Iterable[Node]]) -> list[lis
                     del low[member]
                 found.append(component[::-1])
     return found[::-1]
+
+
+def postorder(start: Node, edges: Callable[[Node], Iterable[Node]]) -> list[Node]:
+    """What `start` reaches, each after all that it leads to, back edges aside."""
+    seen, path, found = {start}, [(start, iter(edges(start)))], []
+    while path:
+        for child in path[-1][1]:
+            if child not in seen:
+                seen.add(child)
+                path.append((child, iter(edges(child))))
+                break
+        else:
+            found.append(path.pop()[0])
+    return found

@@ -7,17 +7,18 @@ first pushes the caller's live registers on a stack in local memory, whose bound
 
 from __future__ import annotations
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from yarpgpu.program.ptx.syntax import Instruction
 from yarpgpu_cpu.compiler.assembler import Assembler
+from yarpgpu_cpu.compiler.bitflow import Flow, set_bits
 from yarpgpu_cpu.compiler.frames import Frame
 from yarpgpu_cpu.compiler.graphs import reachable
 from yarpgpu_cpu.compiler.ir import Access, Block, Const, Op, Var
-from yarpgpu_cpu.compiler.liveness import live_in
 
 STACK_BYTES = 16 << 10
-_OPERATIONS_TO_SAVE = 5
+OPERATIONS_TO_SAVE = 5
 """To push a register and to pop it."""
 
 
@@ -60,32 +61,44 @@ def link(code: Assembler, subroutines: list[Subroutine]) -> None:
 
 
 def _save_registers(code: Assembler, subroutines: list[Subroutine]) -> None:
-    """Until they are linked, calls fall through, so liveness is that within each function."""
-    recursive = [(site, site.within) for s in subroutines for site in s.sites if site.within]
-    for within in dict.fromkeys(within for _, within in recursive):
-        frame, stack = within.frame, within.frame.stack
-        if stack is None:
-            continue
-        results = [
-            r
-            for v in frame.function.results
-            if v.name in frame.pieces
-            for r in frame.pieces[v.name].registers.values()
-        ]
-        results += (frame.registers[v.name] for v in frame.function.results if v.name in frame.registers)
-        within.exit.ops = [Op("host", [], [within.caller, *results])]
-        live = live_in(list(reachable([within.entry], lambda block: block.successors)))
-        within.exit.ops = []
-        own = {*frame.own_registers(), within.caller}
-        saved_at = {}
-        for site in (site for site, caller in recursive if caller is within and site.pop in live):
-            # The caller's number is always pushed, so that endless recursion does overflow.
-            saved_at[site] = dict.fromkeys(
-                [within.caller, *(register for register in live[site.pop] if register in own)]
-            )
-            code.count(_OPERATIONS_TO_SAVE * len(saved_at[site]))
-        for site, saved in saved_at.items():
+    calls_in = defaultdict(list)
+    for site in (site for subroutine in subroutines for site in subroutine.sites):
+        if site.within:
+            calls_in[site.within].append(site)
+    saved_at: dict[Site, list[Var]] = {}
+    for within, sites in calls_in.items():
+        saved_at |= _live_after(code, within, sites)
+    for site, saved in saved_at.items():
+        if site.within and (stack := site.within.frame.stack):
             _push_and_pop(code, site, stack, sorted(saved, key=lambda register: -register.bits))
+
+
+def _live_after(code: Assembler, within: Subroutine, sites: list[Site]) -> dict[Site, list[Var]]:
+    """Until they are linked, calls fall through, so liveness is that within the function."""
+    registers = within.frame.own_registers()
+    runs = {register: range(number, number + 1) for number, register in enumerate(registers)}
+    numbers = {block: n for n, block in enumerate(reachable([within.entry], lambda block: block.successors))}
+    flow = Flow(len(numbers))
+    for block, number in numbers.items():
+        flow.successors[number] += (numbers[successor] for successor in block.successors)
+        results = within.frame.registers_of(within.frame.function.results) if block is within.exit else []
+        steps = [(op.args, op.results) for op in block.ops]
+        for read, written in (*steps, ([block.condition] if block.condition else [*results], [])):
+            for register in read:
+                if isinstance(register, Var) and register in runs:
+                    flow.read(number, runs[register])
+            for register in written:
+                if register in runs:
+                    flow.write(number, runs[register])
+
+    after = {numbers[site.pop]: site for site in sites if site.pop in numbers}
+    # The caller's number is always pushed, so that endless recursion does overflow.
+    saved_at = {site: [within.caller] for site in after.values()}
+    code.count(OPERATIONS_TO_SAVE * len(after))
+    for number, first, bits in flow.live_in(after):
+        code.count(OPERATIONS_TO_SAVE * bits.bit_count())
+        saved_at[after[number]] += (registers[first + index] for index in set_bits(bits))
+    return saved_at
 
 
 def _push_and_pop(code: Assembler, site: Site, stack: Var, saved: list[Var]) -> None:

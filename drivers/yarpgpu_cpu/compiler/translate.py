@@ -15,6 +15,7 @@ from yarpgpu_cpu.compiler.assembler import Assembler
 from yarpgpu_cpu.compiler.callgraph import Call, CallGraph
 from yarpgpu_cpu.compiler.frames import Frame, Pieces, flatten
 from yarpgpu_cpu.compiler.ir import Access, Block, Kernel, Operand, Var
+from yarpgpu_cpu.compiler.saves import check_saves
 from yarpgpu_cpu.compiler.structure import all_blocks
 from yarpgpu_cpu.compiler.subroutines import Site, Subroutine
 from yarpgpu_cpu.compiler.support import LIBRARY, refusal
@@ -32,7 +33,9 @@ def translate(module: Module, function: Function) -> Kernel:
     try:
         if (code.parameters.size or 0) > addresses.MAX_WINDOW_BYTES:
             raise Unsupported("its parameters take more memory than a kernel may have")
-        _Translator(code, CallGraph(module, function, code.count)).kernel(function)
+        graph = CallGraph(module, function, code.count)
+        check_saves(code, graph)
+        _Translator(code, graph).kernel(function)
     except (Unsupported, RecursionError) as error:
         raise _refuse(module, function, code.origin, error) from None
     return code.kernel
