@@ -163,3 +163,22 @@ def test_an_index_past_a_jump_table_is_a_fault(every_device):
         pytest.skip("a GPU jumps anywhere")
     with pytest.raises(KernelFault, match=r"thread \(2, 0, 0\).*past the end of a jump table"):
         run(every_device, "table: .branchtargets A, B;  brx.idx t, table;  A: add.u32 n, n, 1;  B:")
+
+
+@pytest.mark.parametrize("first", ["f", "g"])
+def test_a_parameter_read_again_after_two_recursive_calls(every_device, first):
+    functions = f"""
+        .func (.reg .b32 same) g(.param .b32 a);
+        .func (.reg .b32 same) f(.param .b32 a) {{
+            .reg .pred p; .param .b32 b;
+            ld.param.u32 same, [a];  setp.eq.u32 p, same, 0;  @p ret;
+            st.param.u32 [b], 0;  call (same), {first}, (b);
+            st.param.u32 [b], 0;  call (same), f, (b);
+            ld.param.u32 same, [a];  ret;
+        }}
+        .func (.reg .b32 same) g(.param .b32 a) {{
+            .param .b32 b;
+            st.param.u32 [b], 0;  call (same), f, (b);  ret;
+        }}"""
+    before, after = run(every_device, ".param .b32 c; st.param.u32 [c], n; call (n), f, (c);", functions)
+    assert after == before

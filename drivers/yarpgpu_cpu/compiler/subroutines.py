@@ -68,9 +68,24 @@ def _save_registers(code: Assembler, subroutines: list[Subroutine]) -> None:
     saved_at: dict[Site, list[Var]] = {}
     for within, sites in calls_in.items():
         saved_at |= _live_after(code, within, sites)
+    for subroutine in calls_in:
+        _keep_parameters(subroutine, saved_at)
     for site, saved in saved_at.items():
         if site.within and (stack := site.within.frame.stack):
             _push_and_pop(code, site, stack, sorted(saved, key=lambda register: -register.bits))
+
+
+def _keep_parameters(subroutine: Subroutine, saved_at: dict[Site, list[Var]]) -> None:
+    """A call to itself overwrites a function's parameters, so they seem dead before it even if it saves them.
+
+    Those that it saves are therefore saved by each recursive call of the function. That is no more than these
+    calls pass, which is counted.
+    """
+    frame, sites = subroutine.frame, [site for site in subroutine.sites if site in saved_at]
+    needed = {register for site in sites if site.within is subroutine for register in saved_at[site]}
+    kept = [register for register in frame.registers_of(frame.function.parameters) if register in needed]
+    for site in sites:
+        saved_at[site] = list(dict.fromkeys([*saved_at[site], *kept]))
 
 
 def _live_after(code: Assembler, within: Subroutine, sites: list[Site]) -> dict[Site, list[Var]]:
