@@ -36,6 +36,7 @@ class _Bytes(ctypes.Structure):
     _fields_ = (("data", ctypes.c_void_p), ("length", ctypes.c_size_t))
 
 
+_ExpectBlock = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
 _libc = functools.cache(lambda: ctypes.CDLL(None))
 
 
@@ -51,6 +52,17 @@ def envelope_of(connection: Any) -> Any:
     _libc().free(ctypes.byref(span))
     envelope = load().Bottle(text.decode(errors="replace"))
     return envelope if envelope.size() else None
+
+
+def read_block(connection: Any, address: int, size: int) -> bool:
+    """`ConnectionReader.expectBlock`, which in the bindings can only fill a copy of a string.
+
+    It is called through the object's table of virtual methods. In yarp/os/ConnectionReader.h it follows the
+    destructor, which has two entries.
+    """
+    this = int(connection.this)
+    methods = ctypes.POINTER(_ExpectBlock).from_address(this)
+    return bool(methods[2](this, address, size))
 
 
 def is_a(value: object, name: str) -> bool:

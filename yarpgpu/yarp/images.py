@@ -54,7 +54,10 @@ class _Pixels:
 
 def vocab_of(image: Any) -> str:
     """YARP's name for the image's pixels."""
-    code: int = image.getPixelCode()
+    return vocab_of_code(image.getPixelCode())
+
+
+def vocab_of_code(code: int) -> str:
     return code.to_bytes(4, "little").rstrip(b"\0").decode("latin-1") if code > 0 else "untyped"
 
 

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from yarpgpu.compute.hostmemory import Array
 from yarpgpu.errors import ArgumentError, DeviceError
-from yarpgpu.yarp import bindings, images
+from yarpgpu.yarp import bindings, images, wire
 
 _log = logging.getLogger(__name__)
 
@@ -84,7 +84,6 @@ class Receiver(_Port):
         self._waiting: collections.deque[Received] = collections.deque()
         self._changed = threading.Condition()
         self._closed = False
-        self._image_sizes: dict[str, int] = {}
         self._said: set[str] = set()
         self._reader = _port_reader(self._arrive)
         port = yarp.Port()
@@ -110,8 +109,13 @@ class Receiver(_Port):
     def _arrive(self, connection: Any) -> None:
         """Runs on the connection's own thread, which alone can pair a message with its envelope."""
         sender = connection.getRemoteContact().getName()
-        image = self._read_image(connection, sender)
-        if image is None or (image := self._converted(image, sender)) is None:
+        message = wire.Message(connection)
+        try:
+            image = self._read_image(message, sender)
+            message.skip_rest()
+        except EOFError:
+            return
+        if image is None:
             return
         envelope = bindings.envelope_of(connection)  # Not earlier: over mjpeg it is inside the image.
         stamped = None if envelope is None else _stamped_time(envelope)
@@ -126,32 +130,31 @@ class Receiver(_Port):
             self._waiting.append(received)
             self._changed.notify_all()
 
-    def _read_image(self, connection: Any, sender: str) -> Any:
-        """Reading anything else as an image aborts, so a sender's first message of a size is looked at."""
-        yarp = self._yarp
-        image, size = yarp.FlexImage(), connection.getSize()
-        if self._image_sizes.get(sender) == size:
-            is_read = image.read(connection)
-        else:
-            message = yarp.Bottle()
-            if not message.read(connection) or not _is_image(message):
-                self._warn_once(f"{self.name} ignores what {sender} sends that is not an image")
+    def _read_image(self, message: wire.Message, sender: str) -> Any:
+        """An image of the port's kind, or None."""
+        if (header := message.header()) is not None:
+            given = images.vocab_of_code(header.code)
+            if not (header.width and header.height and self._takes(given, sender)):
                 return None
-            is_read = yarp.Portable.copyPortable(message, image)
-            self._image_sizes[sender] = size
-        return image if is_read and not images.is_empty(image) else None
+            if (image := message.image(header)) is not None:
+                return image if given == self._kind.vocab else self._converted(image)
+        self._warn_once(f"{self.name} ignores what {sender} sends that is not an image")
+        return None
 
-    def _converted(self, image: Any, sender: str) -> Any:
-        given, wanted = images.vocab_of(image), self._kind
+    def _takes(self, given: str, sender: str) -> bool:
+        wanted = self._kind
         if given == wanted.vocab:
-            return image
+            return True
         given_name = next((kind.pixel.name for kind in images.KINDS if kind.vocab == given), given)
         mismatch = f"{sender} sends {given_name} images, and {self.name} takes {wanted.pixel.name}"
         if not {given, wanted.vocab} <= _CONVERTIBLE:
             self._warn_once(f"{mismatch}; they are dropped. Connect a port that sends {wanted.pixel.name}")
-            return None
+            return False
         self._warn_once(f"{mismatch}; they are converted")
-        converted = getattr(self._yarp, wanted.class_name)()
+        return True
+
+    def _converted(self, image: Any) -> Any:
+        converted = getattr(self._yarp, self._kind.class_name)()
         converted.copy(image)
         return converted
 
@@ -220,14 +223,6 @@ def _port_reader(arrive: Callable[[Any], None]) -> Any:
         return True
 
     return type("Reader", (bindings.load().PortReader,), {"read": read})()
-
-
-def _is_image(message: Any) -> bool:
-    """On the wire an image is `[mat] [rgb] (depth bytes quantum width height) {pixels}`."""
-    tag, code, header, pixels = map(message.get, range(4))
-    return bool(
-        tag.toString() == "mat" and code.isVocab32() and header.isList() and header.asList().size() == 5
-    ) and bool(pixels.isBlob())
 
 
 def _stamped_time(envelope: Any) -> float | None:

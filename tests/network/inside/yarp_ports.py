@@ -248,6 +248,62 @@ def test_each_image_has_its_own_envelope_over_other_carriers(port, carrier):
             assert np.allclose(received.pixels, 50 * count, atol=2)
 
 
+@pytest.mark.parametrize("carrier", ["tcp", "fast_tcp", "udp", "text", "unix_stream"])
+def test_what_only_resembles_an_image_is_ignored(carrier, caplog):
+    pixels = "{" + " 1" * 32 + "}"
+    messages = [
+        f'"{"x" * 80}"',  # As many bytes as the image before it.
+        "",
+        "1 a 2 b",
+        "[mat] 1.5 (a (2 3) () {4}) 9000000000",
+        f"[mat] [dec] (4 32 8 4 2) {pixels} more (items 1)",
+        "word " * 9000,
+        f"[mat] [what] (3 32 8 5 2) {pixels}",
+        f"[mat] [rgb] (3 32 8 50 2) {pixels}",
+        f"[mat] [rgb] (3 32 8 -5 2) {pixels}",
+        f"[mat] [rgb] (3 32 8 5 0) {pixels}",
+        f"[mat] [rgb] (3 32 7 5 2) {pixels}",
+        f"[mat] [rgb] (3 32 8 2000000000 2000000000) {pixels}",
+        "[mat] [rgb] (3 32 8 5 2) {1 2 3}",
+    ]
+    with (
+        contextlib.closing(Receiver("/wary", kind_named("rgb", ""), strict=True)) as receiver,
+        contextlib.closing(yarp.Port()) as sender,
+    ):
+        assert sender.open("/mixed")
+        receiver.connect("/mixed", carrier)
+        wait_until(sender.getOutputCount)
+        for count, message in enumerate(["", *messages]):
+            sender.write(yarp.Bottle(message))
+            image = yarp.Bottle()  # YARP 3.12 crashes when it writes an Image as text.
+            yarp.Portable.copyPortable(rgb_image(noise(5, 2) + count), image)
+            sender.write(image)
+            assert np.array_equal(receiver.read(60).pixels, noise(5, 2) + count), message
+    assert [record.getMessage() for record in caplog.records] == [
+        "/wary ignores what /mixed sends that is not an image",
+        "/mixed sends mono_float images, and /wary takes rgb; they are dropped. "
+        "Connect a port that sends rgb",
+        "/mixed sends what images, and /wary takes rgb; they are dropped. Connect a port that sends rgb",
+    ]
+
+
+@pytest.mark.parametrize("quantum", [1, 4, 16])
+def test_rows_of_any_padding_arrive(quantum):
+    image = yarp.FlexImage()
+    image.setPixelCode(yarp.VOCAB_PIXEL_RGB)
+    image.setQuantum(quantum)
+    image.copy(rgb_image(noise(7)))
+    with (
+        contextlib.closing(Receiver("/rows", kind_named("rgb", ""), strict=True)) as receiver,
+        contextlib.closing(yarp.Port()) as sender,
+    ):
+        assert sender.open("/padded")
+        receiver.connect("/padded", "tcp")
+        wait_until(sender.getOutputCount)
+        sender.write(image)
+        assert np.array_equal(receiver.read(60).pixels, noise(7))
+
+
 def test_senders_at_once_keep_their_own_envelopes(port):
     def send(camera, number):
         for count in range(300):
