@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -31,6 +32,7 @@ class Buffer(Handle):
 @dataclass(eq=False)
 class Event(Handle):
     first_asked: float | None = None
+    thread: threading.Thread = field(default_factory=threading.current_thread)
 
 
 # The rest hold what it takes to make them again.

@@ -139,9 +139,8 @@ class Link:
                 rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", descriptor)
                 self._socket.sendmsg([b"."], [rights], socket.MSG_NOSIGNAL)
         self._since = time.monotonic()
-        self._board.requests.send(
-            (self._held, wants_reply, threading.get_ident()), self._listen, _CHECK_SECONDS
-        )
+        thread = threading.current_thread().ident  # Unlike `get_ident`, this lists one that C started.
+        self._board.requests.send((self._held, wants_reply, thread), self._listen, _CHECK_SECONDS)
         self._held.clear()
         if wants_reply:
             # Waking from sleep takes a good part of the time that a GPU needs for a frame.

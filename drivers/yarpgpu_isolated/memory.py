@@ -45,8 +45,13 @@ class MemoryDriver(Supervisor):
             self._discard(buffer, "free", at_once=buffer.kind == "allocated")
 
     def is_lost(self, handle: Any) -> bool:
-        if handle.link is self._link or self._refusal:
+        if self._refusal:
             return False
+        if handle.link is self._link:
+            # Another thread is finishing this read, and its own would not ask again whether all went well.
+            return type(handle) is Event and bool(
+                self._link and self._link.refusals.is_unheard_by(handle.thread)
+            )
         if isinstance(handle, Event):
             return handle.link is not None and handle.number in handle.link.pending_events
         return isinstance(handle, Buffer)

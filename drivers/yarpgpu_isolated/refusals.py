@@ -27,6 +27,9 @@ class Refusals:
             if thread.ident == ident:
                 self._by_thread.setdefault(thread, copy.copy(error))
 
+    def is_unheard_by(self, thread: threading.Thread) -> bool:
+        return thread in self._by_thread
+
     def raise_any(self) -> None:
         """Only where results are delivered. The core takes an error elsewhere to be about that call."""
         if self.any:

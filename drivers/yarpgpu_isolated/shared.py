@@ -55,8 +55,9 @@ class Pages:
 
 
 def whole_pages(nbytes: int) -> int:
-    page = linux.HUGE_PAGE if nbytes > linux.HUGE_PAGE * 3 // 4 else mmap.PAGESIZE
-    return -(-nbytes // page) * page
+    """Huge ones, where that wastes an eighth at most."""
+    page = linux.HUGE_PAGE if -nbytes % linux.HUGE_PAGE <= nbytes // 8 else mmap.PAGESIZE
+    return nbytes + -nbytes % page
 
 
 def _unmap(file: io.FileIO, address: int, nbytes: int, on_drop: Callable[[int], object] | None) -> None:

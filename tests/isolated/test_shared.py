@@ -14,12 +14,14 @@ def address_space():
     return int(Path("/proc/self/statm").read_text().split()[0]) * os.sysconf("SC_PAGESIZE")
 
 
-@pytest.mark.parametrize("nbytes", [1, 1 << 20, 1920 * 1080, 4 << 20, (4 << 20) + 1])
-def test_huge_pages_keep_their_contents_and_stay_shared(nbytes):
+@pytest.mark.parametrize(
+    ("nbytes", "is_huge"), [(1, False), (1920 * 1080, True), (1024 * 768 * 3, False), (4 << 20, True)]
+)
+def test_huge_pages_keep_their_contents_and_stay_shared(nbytes, is_huge):
     ours = Pages.new(nbytes)
     np.asarray(ours)[-1] = 7
     theirs = Pages.receive(os.dup(ours.file.fileno()))
-    assert nbytes <= 1 << 20 or theirs.address % linux.HUGE_PAGE == theirs.nbytes % linux.HUGE_PAGE == 0
+    assert is_huge == (theirs.address % linux.HUGE_PAGE == theirs.nbytes % linux.HUGE_PAGE == 0)
     linux.use_huge_pages(theirs.address, theirs.nbytes)
     assert np.flatnonzero(np.asarray(theirs)).tolist() == [nbytes - 1]
     np.asarray(theirs)[0] = 9

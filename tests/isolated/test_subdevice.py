@@ -1,8 +1,11 @@
 """Opening a subdevice, and what passes between it and the user."""
 
+import _thread
 import os
+import queue
 import signal
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -89,6 +92,25 @@ def test_a_refused_launch_reaches_its_own_thread_and_the_first_that_waits(device
     with pytest.raises(DeviceError, match="two threads are refused"):
         array.numpy()
     assert array.numpy().tolist() == [0, 1, 2, 3]
+
+
+def test_a_refusal_reaches_a_thread_that_c_started(device, program):
+    array, outcomes, go = device.zeros(4, np.int32), queue.SimpleQueue(), threading.Event()
+
+    def launch_and_read():
+        outcomes.put(program["store"](array, grid=1, block=2))
+        go.wait(60)
+        try:
+            outcomes.put(array.numpy())
+        except DeviceError as error:
+            outcomes.put(error)
+
+    _thread.start_new_thread(launch_and_read, ())
+    outcomes.get(timeout=60)
+    with pytest.raises(DeviceError, match="two threads are refused"):
+        device.synchronize()
+    go.set()
+    assert "two threads are refused" in str(outcomes.get(timeout=60))
 
 
 def test_a_crash_of_the_driver_is_a_fault(device, program):

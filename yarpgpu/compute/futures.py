@@ -48,7 +48,10 @@ class Future:
                 if not backlog.has_reached(self._ticket):
                     return False
         if backlog.lost and self._ticket in backlog.lost and backlog is not self._session.uploads:
-            raise DeviceError("this read was lost when the device restarted after a fault; compute it again")
+            raise DeviceError(
+                "this read was lost when the device restarted after a fault, or refused a launch; "
+                "compute it again"
+            )
         return True
 
     def result(self) -> Array:
