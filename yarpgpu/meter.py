@@ -8,7 +8,8 @@ from contextvars import ContextVar, Token
 class Meter:
     """In `with`, counts this thread's traffic on any device. Of nested meters, only the innermost counts.
 
-    A host array that a kernel uses in place counts like one that is copied.
+    A host array that a kernel uses in place counts like one that is copied. A call that fails may count in
+    part.
     """
 
     __slots__ = ("_tokens", "allocations", "downloaded", "uploaded")

@@ -13,7 +13,7 @@ from numpy import ndarray
 from yarpgpu.compute.array import DeviceArray, allocate
 from yarpgpu.compute.execute import plan_for
 from yarpgpu.compute.frames import Frame
-from yarpgpu.compute.hostmemory import Array
+from yarpgpu.compute.hostmemory import Array, lease_of
 from yarpgpu.compute.plan import Layout, Plan
 from yarpgpu.compute.program import Program, all_numbers
 from yarpgpu.compute.roundtrip import launch_in_place, launch_on_copies
@@ -91,7 +91,7 @@ def _on_device(session: Session, repeat: Repeat, arrays: Sequence[Any], is_new: 
 
 def _on_host(session: Session, repeat: Repeat, arrays: Sequence[Any], is_new: bool) -> Array | None:
     _, _, layouts, kernel, leading, plan, keeps_inputs, in_place = repeat
-    if in_place and not keeps_inputs:
+    if in_place and not (keeps_inputs and (session.capabilities.host_is_device or lease_of(arrays[0]))):
         return None
     for index, array in enumerate(arrays):
         if type(array) is not ndarray or (array.shape, array.dtype) != layouts[index]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from yarpgpu.compute.hostmemory import Array, address_of, as_bytes, is_packed, lease_of, native, overlap
 from yarpgpu.compute.lease import Lease, Loan
+from yarpgpu.compute.recording import unrecordable
 from yarpgpu.compute.session import HOST_POOL_LIMIT, Session
 from yarpgpu.driver import Bytes, Span
 from yarpgpu.errors import DeviceError, Error
@@ -209,7 +210,8 @@ class Transfers:
         """Let the kernel use the array in place, where that is possible and pays."""
         if not self._in_place or not is_packed(array) or not array.size:
             return None
-        self._session.check_live("a copy to or from the host")
+        if self.recording:
+            raise unrecordable("a copy to or from the host")
         span = map_packed(self._session, array, writable=writable)
         if span is None:
             return None
