@@ -2,7 +2,7 @@
 
 Each device is measured in a process of its own, with its workers. The first part of each run fills caches and
 is not counted. Device memory is the whole card's, so nothing else may be using the GPU. With --shared-gpu it
-is that of the measured processes, whose numbers nvidia-smi may not know in a container.
+is that of the measured processes, whose numbers nvidia-smi may not know in a container: then it shows 0.
 """
 
 from __future__ import annotations
@@ -69,8 +69,10 @@ def family(process: Path) -> list[Path]:
 def device_mib(shared_gpu: bool) -> int:
     if not shutil.which("nvidia-smi"):
         return 0
-    said = subprocess.run(["nvidia-smi", "-q", "-x"], capture_output=True).stdout
-    report = ElementTree.fromstring(said or b"<nothing/>")
+    done = subprocess.run(["nvidia-smi", "-q", "-x"], capture_output=True)
+    if done.returncode:
+        return 0
+    report = ElementTree.fromstring(done.stdout)
     if shared_gpu:
         ours = {member.resolve().name for member in family(Path("/proc/self"))}
         used = [p.findtext("used_memory") for p in report.iter("process_info") if p.findtext("pid") in ours]
