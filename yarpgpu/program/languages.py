@@ -67,7 +67,7 @@ def lacking(
     languages = list(dict.fromkeys(runners.values())) or [CUDA]
     kind = " or ".join(language.title for language in languages)
     if target.languages[-1:] == (CUDA.name,) and not compiled:
-        problem = f"{name} is not a CUDA program but {kind}, which {target.architecture} does not run"
+        problem = f"{name} is not a CUDA program but {kind}, which this device does not run"
     else:
         problem = f"{name} is a program in {kind}, and {target.architecture} runs {runs(target, compiled)}"
     devices = " or ".join(f"(device {driver})" for driver in runners)
