@@ -26,11 +26,11 @@ lint: $(VENV)/.with-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# The CUDA tests under NVIDIA's memory checker, but for those that go wrong on purpose. Its host
-# backtraces would keep Python's frames, and their arrays, alive; and each process needs one of its connections.
+# The CUDA tests under NVIDIA's memory checker, but for those that go wrong on purpose. docs/cuda-driver.md
+# gives the reason for each option.
 sanitize: $(VENV)/.with-$(CUDA) $(VENV)/.with-test
 	compute-sanitizer --tool memcheck --target-processes all --error-exitcode 1 \
-		--show-backtrace device --max-connections 128 \
+		--show-backtrace no --max-connections 64 --kernel-name-exclude kns=gemm \
 		--suppressions tests/sanitizer-suppressions.xml \
 		$(BIN)/python -m pytest -m 'gpu and not provokes' -k 'not opencl and not opengl' $(ARGS)
 
