@@ -64,6 +64,8 @@ class OpenGLDriver(Driver):
         self._context: Any = None
         self._upload: Callable[[Range, Bytes], None] = memory.upload
         self._download: Callable[[Bytes, Range], None] = memory.download
+        self._is_docked = False
+        self._last: tuple[tuple[Any, ...], Launch] | None = None
         self._owned: set[Any] = set()
         """All that has to be released, since a shared context's objects would outlive it."""
         self._spare: tuple[Code, Module] | None = None
@@ -150,7 +152,36 @@ class OpenGLDriver(Driver):
     def launch(
         self, kernel: Kernel, grid: Dim3, block: Dim3, shared: int, arguments: Sequence[Argument]
     ) -> None:
-        self._post(Launch(kernel, grid, arguments, self._limits))
+        self._post(self._check(kernel, grid, arguments))
+
+    def round_trip(
+        self,
+        kernel: Kernel,
+        grid: Dim3,
+        block: Dim3,
+        arguments: Sequence[Argument],
+        frames: Sequence[tuple[Span, Bytes]],
+        *,
+        clear: bool,
+    ) -> None:
+        """One job for the worker. Without a bus to cross, a draw needs no buffers around its textures."""
+        launch = self._check(kernel, grid, arguments)
+        variables = launch.variables()
+        places = memory.in_place(frames) if launch.is_drawn and not self._is_docked else None
+
+        def execute() -> None:  # It keeps the frames alive, even if the caller is interrupted.
+            *inputs, (result, destination) = frames
+            if places:
+                launch.run(variables, self._staging, self._rasteriser, places)
+                return
+            for span, source in inputs:
+                self._upload(Range.of(span), source)
+            if clear:
+                memory.clear(Range.of(result))
+            launch.run(variables, self._staging, self._rasteriser)
+            self._download(destination, Range.of(result))
+
+        self._worker.call(execute)
 
     def synchronize(self) -> None:
         self._worker.call(gl.Finish)
@@ -195,6 +226,12 @@ class OpenGLDriver(Driver):
     def has_failed(self) -> bool:
         return self._worker.lost
 
+    def _check(self, kernel: Kernel, grid: Dim3, arguments: Sequence[Argument]) -> Launch:
+        call = kernel, grid, *arguments
+        if self._last is None or self._last[0] != call:
+            self._last = call, Launch(kernel, grid, arguments, self._limits)
+        return self._last[1]
+
     def _post(self, launch: Launch) -> None:
         self._worker.post(launch.run, launch.variables(), self._staging, self._rasteriser)
 
@@ -228,12 +265,14 @@ class OpenGLDriver(Driver):
             compiles=self.languages,
             survives_fork=False,
             prefers_host_memory=False,
+            maps_host=False,
         )
 
     def _use_dock(self) -> None:
         if dock := Dock.make():
             self._owned.add(dock)
             self._upload, self._download = dock.upload, dock.download
+            self._is_docked = True
 
     def _allocate(self, nbytes: int) -> Any:
         native = self._context.buffer(reserve=nbytes, dynamic=True)

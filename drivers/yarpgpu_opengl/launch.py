@@ -61,13 +61,21 @@ class Launch:
                     self._add_picture(slot, argument, layout)
         if not all(use.fits for use in self._uses):
             check_overlaps(self._name, self._uses)
+        self.is_drawn = kernel.module.draws and bool(self._pictures)
 
     def variables(self) -> list[tuple[Uniform, bytes]]:
         """The values that `setargument` has left by now."""
         variables = self._kernel.module.variables
         return [(u, variables[u.names[0]].value) for u in self._kernel.variables if u.used_length]
 
-    def run(self, variables: list[tuple[Uniform, bytes]], staging: Staging, rasteriser: Rasteriser) -> None:
+    def run(
+        self,
+        variables: list[tuple[Uniform, bytes]],
+        staging: Staging,
+        rasteriser: Rasteriser,
+        places: Mapping[Range, Range] | None = None,
+    ) -> None:
+        """With `places`, a draw's images are there instead."""
         kernel = self._kernel
         for uniform, value in (*variables, *self._uniforms):
             kernel.set(uniform, value)
@@ -76,6 +84,8 @@ class Launch:
             gl.BindBufferRange(block.target, block.binding, *bound)
         if self._pictures:
             images = ranges[len(self._blocks) :]
+            if places:
+                images = [places.get(image, image) for image in images]
             rasteriser.draw(kernel.runner, self._pictures, images, kernel.module.discards)
         else:
             gl.UseProgram(kernel.native.glo)

@@ -55,6 +55,15 @@ class Use(NamedTuple):
         return self.range.offset % self.alignment == 0 and self.range.nbytes == self.bound_bytes
 
 
+def in_place(frames: Sequence[tuple[Span, Bytes]]) -> dict[Range, Range] | None:
+    """Where a draw finds each frame on the host, if all are aligned for any channel.
+
+    With buffer 0 bound, OpenGL takes the offset of some pixels as their address.
+    """
+    places = {Range.of(span): Range(0, host.ctypes.data, host.nbytes) for span, host in frames}
+    return None if any(place.offset % WORD for place in places.values()) else places
+
+
 def check_overlaps(kernel: str, uses: Sequence[Use]) -> None:
     """Writes to a copy would not show in another argument, or would undo those that were made through it."""
     for first, second in itertools.combinations(uses, 2):

@@ -1,4 +1,4 @@
-"""Draws a fragment shader over images that lie in buffers.
+"""Draws a fragment shader over images that lie in buffers, or in the host's memory.
 
 An image's first row is a texture's first and the framebuffer's first, so nothing is ever turned over.
 """

@@ -134,3 +134,15 @@ def test_an_override_of_launch_sees_quick_launches_and_replays(add):
         graph.replay()
         assert (out.numpy() == 255).all()
         assert dd.view(Counting).launches == 5
+
+
+@pytest.mark.needs("opengl")
+def test_an_override_of_launch_sees_round_trips(add):
+    with PolyDriver("(device counting) (subdevice opengl)") as dd:
+        if dd.error:
+            pytest.skip(str(dd.error))
+        gpu = dd.view(yarpgpu.IGPUDevice)
+        copy = gpu.load("copy")
+        for value in range(3):
+            assert (gpu.execute(copy, np.full((2, 3, 3), value, np.uint8)) == value).all()
+        assert dd.view(Counting).launches == 3

@@ -72,7 +72,7 @@ def test_coordinates_start_at_the_top_left(gl):
 def test_every_pixel_type_is_exact_at_odd_widths(config, pixel):
     with yarpgpu.open(f"{config} (type {pixel.name})") as device:
         mirror = shader(device, "colour = texture(image, vec2(1 - uv.x, uv.y));")
-        for size in [(1, 3), (2, 5), (7, 3), (257, 255)]:
+        for size in [(1, 3), (2, 5), (7, 3), (257, 255)] * 2:  # A repeated call takes a shorter way.
             if pixel.dtype.kind == "f":
                 image = RANDOM.normal(0, 1e6, pixel.shape(*size)).astype(pixel.dtype)
             else:
@@ -95,8 +95,8 @@ def test_two_images_in_the_order_written_and_named_uniforms(gl):
 
 def test_an_unused_first_image_keeps_its_place(gl):
     program = shader(gl, "colour = texture(second, uv);", "uniform sampler2D first, second; out vec4 colour;")
-    first, second = noise(5, 3), noise(5, 3)
-    assert np.array_equal(gl.execute(program, first, second), second)
+    for first, second in [(noise(5, 3), noise(5, 3)) for _ in range(2)]:
+        assert np.array_equal(gl.execute(program, first, second), second)
 
 
 def test_bindings_need_not_be_plain_numbers(gl):
@@ -178,6 +178,22 @@ def test_frames_within_a_device_array_and_in_place(gl):
     gl.execute(bgr, array[1], array[1])
     frames[2] = frames[1] = frames[1, ..., ::-1].copy()
     assert np.array_equal(array.numpy(), frames)
+
+
+@pytest.mark.parametrize(("source", "target"), [(0, 0), (0, 8), (8, 0), (1, 400), (400, 2)])
+def test_host_frames_may_overlap_and_lie_at_any_address(config, source, target):
+    with yarpgpu.open(f"{config} (bpp 6)") as device:
+        mirror = shader(device, "colour = texture(image, 1 - uv);")
+        for _ in range(3):
+            memory = RANDOM.integers(0, 256, 600, np.uint8)
+            expected = memory.copy()
+            image, out, wanted = (
+                np.ndarray((3, 5, 3), np.uint16, *place)
+                for place in [(memory, source), (memory, target), (expected, target)]
+            )
+            wanted[...] = image[::-1, ::-1]
+            device.execute(mirror, image, out)
+            assert np.array_equal(memory, expected)
 
 
 def test_more_sizes_than_textures_are_kept(gl):

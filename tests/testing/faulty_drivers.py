@@ -89,6 +89,12 @@ class RunsWhileRecording(Wrapper):
         return super().make_graph(calls)
 
 
+@caught_by("test_a_round_trip_delivers_its_result_and_no_stale_bytes")
+class SkipsTheClear(Wrapper):
+    def round_trip(self, *arguments, clear):
+        super().round_trip(*arguments, clear=False)
+
+
 @caught_by("test_each_module_has_its_own_variables")
 class SharesModules(Wrapper):
     module = None

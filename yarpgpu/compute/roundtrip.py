@@ -32,30 +32,29 @@ def launch_on_copies(
             return False
         else:
             memories.append(as_bytes(array))
-    driver, pool = session.driver, session.buffers
-    arguments, blocks, uploaded = leading[:], [], 0
+    pool = session.buffers
+    arguments, frames, blocks = leading[:], [], []
     try:
         for memory in memories:
             block, buffer = pool.take(memory.nbytes)
             blocks.append(block)
             arguments.append(span := Span(buffer, 0, memory.nbytes))
-            if len(blocks) < len(arrays):
-                driver.upload(span, memory)
-                uploaded += span.nbytes
-        if not plan.fills_output:
-            driver.clear(span)
-        driver.launch(kernel, plan.grid, plan.block, 0, arguments + plan.layout_arguments)
-        meter = active_meter.get()
-        meter.allocations += len(blocks)
-        meter.uploaded += uploaded
-        meter.downloaded += span.nbytes
-        driver.download(memory, span)
+            frames.append((span, memory))
+        arguments += plan.layout_arguments
+        session.driver.round_trip(
+            kernel, plan.grid, plan.block, arguments, frames, clear=not plan.fills_output
+        )
     except BaseException:
         _let_go(session)
         raise
     finally:
         while blocks:  # The last first, so that the next frame's launch has the same arguments.
             pool.give_back(blocks.pop())
+    meter = active_meter.get()
+    meter.allocations += len(memories)
+    meter.downloaded += memories.pop().nbytes
+    for memory in memories:
+        meter.uploaded += memory.nbytes
     return True
 
 

@@ -214,6 +214,29 @@ class Driver(DeviceDriver):
         """As `launch`, with its grid, block and shared bytes in `shape`, and each argument at its offset."""
         raise NotImplementedError
 
+    def round_trip(
+        self,
+        kernel: Any,
+        grid: Dim3,
+        block: Dim3,
+        arguments: Sequence[Argument],
+        frames: Sequence[tuple[Span, Bytes]],
+        *,
+        clear: bool,
+    ) -> None:
+        """Upload all frames but the last, `clear` that one, launch, and download it. Blocks.
+
+        A frame pairs one of the arguments with host memory, which frames may share. Nothing reads the spans
+        afterwards, so a driver with a shorter way from and to the host may leave them alone.
+        """
+        for span, host in frames[:-1]:
+            self.upload(span, host)
+        span, host = frames[-1]
+        if clear:
+            self.clear(span)
+        self.launch(kernel, grid, block, 0, arguments)
+        self.download(host, span)
+
     def make_graph(self, calls: Sequence[Call]) -> Any:
         """Return a handle by which `replay` makes these calls. Runs none. What they use outlives it."""
         return calls

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 # that overrides the basic ones, so it gets the contract's defaults, which call those.
 _SHORTCUTS = {
     ("make_graph", "replay", "free_graph"): ("launch", "copy", "clear"),
+    ("round_trip",): ("upload", "clear", "launch", "download"),
     ("upload_beside",): ("upload",),
     ("start_download",): ("download",),
     ("download_beside",): ("download", "start_download"),
@@ -54,7 +55,7 @@ class Wrapper(Driver):
     """Passes every call of the contract, of this version or a later one, to `subdevice`. Override some.
 
     An override of `launch`, `copy`, `clear`, `upload` or `download` sees every such operation: packed
-    launches, native graphs and overlapped copies are given up for that, unless they are overridden too.
+    launches, native graphs, round trips and overlapped copies are given up, unless they are overridden too.
     Hand out the subdevice's own handles, since a method that is added later forwards them as they are.
     """
 

@@ -30,8 +30,9 @@ class DeviceCases:
 
     @pytest.mark.parametrize(("width", "height"), [(1, 1), (1, 5), (5, 1), (219, 67), (640, 480)])
     def test_bw_gives_numpys_answer(self, rig: Rig, width: int, height: int) -> None:
-        image = noise((height, width, 3))
-        same(rig.gpu.execute(rig.bw(), image), gray(image))
+        for _ in range(3):  # A call like the last takes a shorter way.
+            image = noise((height, width, 3))
+            same(rig.gpu.execute(rig.bw(), image), gray(image))
 
     def test_execute_takes_frames_wherever_they_are(self, rig: Rig) -> None:
         gpu, bw, shape = rig.gpu, rig.bw(), (151, 149, 3)

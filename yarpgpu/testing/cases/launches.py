@@ -146,6 +146,18 @@ class LaunchCases:
         rig.driver.launch_packed(kernel, (grid, block, shared), packed)
         same(rig.read(y, _WORD), affine(values[1:], 3, 7))
 
+    @pytest.mark.parametrize("in_place", [False, True], ids=["apart", "in place"])
+    def test_a_round_trip_delivers_its_result_and_no_stale_bytes(self, rig: Rig, in_place: bool) -> None:
+        n, source = 101, noise(4 * 120)
+        expected, result = np.zeros(120, _WORD), source if in_place else noise(4 * 120)
+        expected[:n] = affine(source.view(_WORD)[:n], 3, 7)
+        x, y = rig.allocate(source.nbytes), rig.holding(noise(120, _WORD))
+        rig.start_slow_work(y, expected)
+        kernel, grid, block, _, arguments = rig.affine_call(x, part(y, 0, 4 * n), 3, 7)
+        arguments[-1] = y
+        rig.driver.round_trip(kernel, grid, block, arguments, [(x, source), (y, result)], clear=True)
+        same(result.copy().view(_WORD), expected)
+
     def test_an_address_works_in_a_struct(self, rig: Rig) -> None:
         try:
             assert rig.driver.address(rig.allocate(1)) % 256 == 0
