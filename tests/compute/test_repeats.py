@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from compute.pictures import fragment, gray, noise
 
-from yarpgpu import ArgumentError, Meter
+import yarpgpu
+from yarpgpu import ArgumentError, KernelFault, Meter
 
 
 def test_arguments_and_settings_are_followed(gpu):
@@ -137,3 +138,29 @@ def test_the_byte_order_of_a_host_frame_is_followed(gpu, build, host_array):
     frame = np.arange(48, dtype=np.uint16).reshape(6, 8) * 999
     for order in "><<>>":
         assert np.array_equal(gpu.execute(halve, host_array(frame).astype(f"{order}u2")), frame // 2)
+
+
+def test_results_that_are_kept_stay_apart(gpu, host_array):
+    bw, frames = gpu.load("bw"), host_array(noise(4, 160, 160, 3))
+    results = [gpu.execute(bw, frame) for frame in frames]
+    assert np.array_equal(results, [gray(frame) for frame in frames])
+
+
+def test_a_kernel_may_take_any_frame_for_aligned(gpu, build, host_array):
+    program, frame = (
+        build(fragment("if (i < w * h * 3 / 16) ((uint4*)out)[i] = ((uint4*)in)[i];")),
+        noise(192),
+    )
+    for start in range(17):
+        source, out = (host_array(noise(300))[start : start + 192].reshape(8, 8, 3) for _ in range(2))
+        source.flat = frame
+        assert np.array_equal(gpu.execute(program, source, out).ravel(), frame)
+
+
+def test_the_room_after_a_pooled_result_is_out_of_bounds(compile_on):
+    with yarpgpu.open("cpu") as cpu:
+        program = compile_on(cpu, fragment("out[3 * i + in[0]] = 1;"))
+        frame = np.zeros((160, 160, 3), np.uint8)
+        cpu.execute(program, frame)
+        with pytest.raises(KernelFault, match="out"):
+            cpu.execute(program, frame + 3)

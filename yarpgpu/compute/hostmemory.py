@@ -15,6 +15,10 @@ Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 # Deciding overlap exactly is NP-complete. Views that people make need a few steps.
 _OVERLAP_EFFORT = 10_000
 
+# Kernels written for cudaMalloc's memory cast their pointers to vectors, and this is the widest.
+KERNEL_ALIGNMENT = 16
+_LONG_DOUBLE = np.dtype(np.longdouble)
+
 
 class HostLease(Droppable):
     """The base of every array over one block from `Driver.allocate_host`. It dies with the last of them."""
@@ -23,8 +27,10 @@ class HostLease(Droppable):
         if home:
             self.on_drop = home[0].giver(home[1])
         self.memory = memory
-        self.__array_interface__ = memory.__array_interface__
-        self.address: int = self.__array_interface__["data"][0]
+
+    @property
+    def __array_interface__(self) -> dict[str, Any]:
+        return self.memory.__array_interface__
 
     def array(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         return np.ndarray(shape, dtype, np.asarray(self))
@@ -42,6 +48,13 @@ def address_of(array: Array) -> int:
     """Twice as quick as `array.ctypes.data`."""
     address: int = array.__array_interface__["data"][0]
     return address
+
+
+def is_aligned(array: Array) -> bool:
+    """For a kernel, of a packed array. Out of cold caches, NumPy tells this much sooner than the address."""
+    if _LONG_DOUBLE.alignment == KERNEL_ALIGNMENT <= array.nbytes:
+        return np.ndarray(1, _LONG_DOUBLE, array).flags.aligned
+    return address_of(array) % KERNEL_ALIGNMENT == 0
 
 
 def is_packed(array: Array) -> bool:

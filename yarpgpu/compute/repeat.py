@@ -98,16 +98,15 @@ def _on_host(session: Session, repeat: Repeat, arrays: Sequence[Any], is_new: bo
             return None
         if not array.flags.c_contiguous:
             return None
-    if is_new:
-        arrays = (*arrays, session.result_array(*plan.result))
-    result: Array = arrays[-1]
-    if not result.flags.writeable:
-        return None
+    out: Array | None = None
+    if not is_new:
+        *arrays, out = arrays
+        if not out.flags.writeable:
+            return None
     if in_place:
-        is_done = launch_in_place(session, kernel, plan, leading, arrays, is_new=is_new)
-    else:
-        is_done = launch_on_copies(session, kernel, plan, leading, arrays)
-    return result if is_done else None
+        return launch_in_place(session, kernel, plan, leading, arrays, out)
+    out = session.result_array(*plan.result) if out is None else out
+    return out if launch_on_copies(session, kernel, plan, leading, (*arrays, out)) else None
 
 
 def remember(program: Program, settings: Settings, images: Sequence[Any]) -> None:

@@ -59,27 +59,34 @@ def launch_on_copies(
 
 
 def launch_in_place(
-    session: Session, kernel: Any, plan: Plan, leading: list[Any], arrays: Sequence[Array], *, is_new: bool
-) -> bool:
-    """Likewise, for a kernel that leaves its inputs as they are."""
-    *inputs, out = arrays
-    if not is_new:
-        for array in inputs:
-            if overlap(array, out):
-                return False
-    driver, spans = session.driver, []
+    session: Session, kernel: Any, plan: Plan, leading: list[Any], inputs: Sequence[Array], out: Array | None
+) -> Array | None:
+    """For a kernel that leaves its inputs as they are. Returns the output, or None with nothing done."""
+    driver, spans, lease, clear = session.driver, [], None, out is None and not plan.fills_output
     try:
-        for array in arrays:
-            span = map_packed(session, array, writable=array is out)
-            if span is None:
-                return False
+        for array in inputs:
+            if out is not None and overlap(array, out):
+                return None
+            if not (span := map_packed(session, array, writable=False)):
+                return None
             spans.append(span)
-        if is_new and not plan.fills_output:
-            driver.clear(spans[-1])
+        if out is None and (lease := session.result_lease(nbytes := plan.result.nbytes)):
+            span = driver.map_host(lease.memory)
+            span = span and Span(span.buffer, span.offset, nbytes)
+        else:
+            out = session.ordinary_array(*plan.result) if out is None else out
+            span = map_packed(session, out, writable=True)
+        if not span:
+            return None
+        spans.append(span)
+        if clear:
+            driver.clear(span)
         driver.launch(kernel, plan.grid, plan.block, 0, leading + spans + plan.layout_arguments)
+        if lease:  # Only now, while the kernel runs.
+            out = lease.array(*plan.result)
         meter = active_meter.get()
         meter.uploaded += sum(array.nbytes for array in inputs)
-        meter.downloaded += out.nbytes
+        meter.downloaded += span.nbytes
         driver.synchronize()
     except BaseException:
         _let_go(session)
@@ -87,7 +94,7 @@ def launch_in_place(
     finally:
         for span in spans:
             driver.free(span.buffer)
-    return True
+    return out
 
 
 def _let_go(session: Session) -> None:

@@ -166,11 +166,15 @@ class Session:
 
     def result_array(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         """An uninitialised array that is the caller's to keep: page-locked, if it is large and fits."""
-        nbytes = math.prod(shape) * dtype.itemsize
+        lease = self.result_lease(math.prod(shape) * dtype.itemsize)
+        return lease.array(shape, dtype) if lease else self.ordinary_array(shape, dtype)
+
+    def result_lease(self, nbytes: int) -> HostLease | None:
+        """The memory for such an array, if it is to be page-locked."""
         if nbytes < _SMALLEST_LOCKED or not self._results.make_room(nbytes, HOST_POOL_LIMIT):
-            return self.ordinary_array(shape, dtype)
+            return None
         block, memory = self._results.take(nbytes)
-        return HostLease(memory, (self._results, block)).array(shape, dtype)
+        return HostLease(memory, (self._results, block))
 
     def relieve(self) -> None:
         """Memory has run out: free all that is not in use, also in other devices on the same hardware."""

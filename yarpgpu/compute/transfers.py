@@ -10,16 +10,23 @@ from typing import Any
 
 import numpy as np
 
-from yarpgpu.compute.hostmemory import Array, address_of, as_bytes, is_packed, lease_of, native, overlap
+from yarpgpu.compute.hostmemory import (
+    KERNEL_ALIGNMENT,
+    Array,
+    address_of,
+    as_bytes,
+    is_aligned,
+    is_packed,
+    lease_of,
+    native,
+    overlap,
+)
 from yarpgpu.compute.lease import Lease, Loan
 from yarpgpu.compute.recording import unrecordable
 from yarpgpu.compute.session import HOST_POOL_LIMIT, Session
 from yarpgpu.driver import Bytes, Span
 from yarpgpu.errors import DeviceError, Error
 from yarpgpu.meter import active_meter
-
-# Kernels written for cudaMalloc's memory cast their pointers to vectors, and this is the widest.
-_KERNEL_ALIGNMENT = 16
 
 
 class Transfers:
@@ -233,7 +240,7 @@ def pays_to_stage(session: Session, array: Array) -> bool:
 def map_packed(session: Session, array: Array, *, writable: bool) -> Span | None:
     """The array's own memory, if kernels can use it. The caller frees the span's buffer."""
     if session.capabilities.host_is_device:
-        if address_of(array) % _KERNEL_ALIGNMENT:
+        if not is_aligned(array):
             return None
         memory, offset = as_bytes(array), 0
         memory.flags.writeable = writable
@@ -243,8 +250,8 @@ def map_packed(session: Session, array: Array, *, writable: bool) -> Span | None
             return None
         memory = lease.memory
         # Asking NumPy for an address is slow, and an array as large as its block starts where that does.
-        offset = 0 if array.nbytes == memory.nbytes else address_of(array) - lease.address
-        if offset % _KERNEL_ALIGNMENT:
+        offset = 0 if array.nbytes == memory.nbytes else address_of(array) - address_of(memory)
+        if offset % KERNEL_ALIGNMENT:
             return None
     span = session.driver.map_host(memory)
     return span and Span(span.buffer, span.offset + offset, array.nbytes)
