@@ -30,7 +30,7 @@ lint: $(VENV)/.with-lint
 # gives the reason for each option.
 sanitize: $(VENV)/.with-$(CUDA) $(VENV)/.with-test
 	compute-sanitizer --tool memcheck --target-processes all --error-exitcode 1 \
-		--show-backtrace no --max-connections 64 --kernel-name-exclude kns=gemm \
+		--show-backtrace no --max-connections 64 \
 		--suppressions tests/sanitizer-suppressions.xml \
 		$(BIN)/python -m pytest -m 'gpu and not provokes' -k 'not opencl and not opengl' $(ARGS)
 

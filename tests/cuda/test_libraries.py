@@ -31,17 +31,40 @@ extern "C" __global__ void add(int n, const float* x, float* y, float a, long lo
 }
 """
 
+WAIT = """
+.version 7.0
+.target sm_50
+.address_size 64
+.visible .entry wait()
+{
+    .reg .b64 start, now;
+    .reg .pred early;
+    mov.u64 start, %globaltimer;
+again:
+    mov.u64 now, %globaltimer;
+    sub.s64 now, now, start;
+    setp.lt.s64 early, now, LONG;
+    @early bra again;
+}
+"""
+
 
 class Torch:
     def __init__(self):
         self.torch = pytest.importorskip("torch")
         if not self.torch.cuda.is_available():
             pytest.skip("this PyTorch has no CUDA")
-        self.square, self.product = self.torch.ones(2, 4096, 4096, device="cuda")
+        self.cu = pytest.importorskip("cuda.bindings.driver")
+        self.torch.cuda.synchronize()  # Which makes its context current.
+        _, module = self.cu.cuModuleLoadData(WAIT.replace("LONG", str(LONG)).encode() + b"\0")
+        _, self.wait = self.cu.cuModuleGetFunction(module, b"wait")
 
-    def keep_busy(self, products):
-        for _ in range(products):
-            self.torch.mm(self.square, self.square, out=self.product)
+    def keep_busy(self, turns):
+        """By the clock, since PyTorch's own long kernels take minutes under compute-sanitizer."""
+        stream = self.torch.cuda.current_stream().cuda_stream
+        for _ in range(turns):
+            (status,) = self.cu.cuLaunchKernel(self.wait, 1, 1, 1, 1, 1, 1, 0, stream, 0, 0)
+            assert status == self.cu.CUresult.CUDA_SUCCESS
 
     def array(self, values):
         return self.torch.from_numpy(values).cuda()
@@ -54,7 +77,7 @@ class Torch:
         return self.torch.cuda.stream(self.torch.cuda.Stream())
 
     def add_slowly(self, x, y, a):
-        self.keep_busy(20)
+        self.keep_busy(1)
         self.torch.add(x, a, out=y)
 
     def take(self, array, protocol):
@@ -244,7 +267,7 @@ def test_work_on_an_unrelated_stream_is_not_waited_for(gpu, add):
     library = Torch()
     array, stream = warmed_up(library, add, library.array(full(0))), library.torch.cuda.Stream()
     with library.torch.cuda.stream(stream):
-        library.keep_busy(200)
+        library.keep_busy(20)
     add(array, array, 1)
     assert_array_equal(library.numpy(library.take(gpu.asarray(array), "dlpack")), full(1))
     assert not stream.query()
