@@ -118,7 +118,11 @@ class Launch:
         )
         given = Range.of(argument) if isinstance(argument, Span) else _NOTHING
         name, is_output = image.names[0], image is self._kernel.slots[-1]
+        itemsize = np.dtype(layout.dtype).itemsize
+        nbytes = layout.width * layout.height * layout.channels * itemsize
+        if given.nbytes < nbytes:  # OpenGL cannot check an image on the host.
+            raise ArgumentError(f"{self._name}: {name} got {given.nbytes} bytes; pass {nbytes} or more")
         if module.draws:
-            self._uses.append(Use(name, given, np.dtype(layout.dtype).itemsize, given.nbytes, is_output))
+            self._uses.append(Use(name, given, itemsize, given.nbytes, is_output))
         else:
             self._use_block(Block((name,), gl.SHADER_STORAGE_BUFFER, 0, not is_output), argument)

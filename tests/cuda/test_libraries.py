@@ -56,8 +56,9 @@ class Torch:
             pytest.skip("this PyTorch has no CUDA")
         self.cu = pytest.importorskip("cuda.bindings.driver")
         self.torch.cuda.synchronize()  # Which makes its context current.
-        _, module = self.cu.cuModuleLoadData(WAIT.replace("LONG", str(LONG)).encode() + b"\0")
-        _, self.wait = self.cu.cuModuleGetFunction(module, b"wait")
+        loaded, module = self.cu.cuModuleLoadData(WAIT.replace("LONG", str(LONG)).encode() + b"\0")
+        found, self.wait = self.cu.cuModuleGetFunction(module, b"wait")
+        assert loaded == found == self.cu.CUresult.CUDA_SUCCESS
 
     def keep_busy(self, turns):
         """By the clock, since PyTorch's own long kernels take minutes under compute-sanitizer."""

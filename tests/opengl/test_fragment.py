@@ -5,6 +5,7 @@ import pytest
 
 import yarpgpu
 from yarpgpu import ArgumentError, ProgramError, flow
+from yarpgpu.driver import Driver, ImageLayout, Span
 from yarpgpu.pixels import PIXEL_TYPES
 from yarpgpu.program.files import shipped_names
 from yarpgpu_opengl.dispatcher import draws_well
@@ -194,6 +195,18 @@ def test_host_frames_may_overlap_and_lie_at_any_address(config, source, target):
             wanted[...] = image[::-1, ::-1]
             device.execute(mirror, image, out)
             assert np.array_equal(memory, expected)
+
+
+def test_the_driver_refuses_a_frame_that_is_short_of_its_layout(config):
+    with yarpgpu.PolyDriver(config) as holder:
+        gpu, driver = holder.view(yarpgpu.IGPUDevice), holder.view(Driver)
+        copy = shader(gpu, "colour = texture(image, uv);")
+        frames = [(Span(driver.allocate(n), 0, n), np.zeros(n, np.uint8)) for n in (48, 44)]
+        sides, layout = [np.int32(4).tobytes()] * 2, ImageLayout(4, 4, 3, "uint8").pack()
+        arguments = [*sides, *(span for span, _ in frames), layout, layout]
+        kernel = copy["FragmentProgram"]._handle
+        with pytest.raises(ArgumentError, match="got 44 bytes; pass 48"):
+            driver.round_trip(kernel, (1, 1, 1), (4, 4, 1), arguments, frames, clear=False)
 
 
 def test_more_sizes_than_textures_are_kept(gl):

@@ -10,7 +10,7 @@ import contextlib
 from collections.abc import Sequence
 from typing import Any
 
-from yarpgpu.compute.hostmemory import Array, as_bytes, lease_of, overlap
+from yarpgpu.compute.hostmemory import Array, as_bytes, is_aligned, lease_of, overlap
 from yarpgpu.compute.plan import Plan
 from yarpgpu.compute.session import Session
 from yarpgpu.compute.transfers import map_packed, pays_to_stage
@@ -71,7 +71,7 @@ def launch_in_place(
                 return None
             spans.append(span)
         if out is None and (lease := session.result_lease(nbytes := plan.result.nbytes)):
-            span = driver.map_host(lease.memory)
+            span = driver.map_host(lease.memory) if is_aligned(lease.memory) else None
             span = span and Span(span.buffer, span.offset, nbytes)
         else:
             out = session.ordinary_array(*plan.result) if out is None else out
