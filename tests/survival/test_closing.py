@@ -3,15 +3,18 @@
 import os
 import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 from compute.pictures import gray, noise
-from survival.processes import KERNELS, own_process, things_of, wait_until, works
+from survival.processes import KERNELS, PATIENCE, own_process, run, things_of, wait_until, works
 
 import yarpgpu
 from yarpgpu import DeviceError, PolyDriver
+from yarpgpu.program.source import Source
 
 
 def test_eight_threads_share_a_device(gpu):
@@ -131,3 +134,34 @@ def test_exiting_while_a_daemon_threads_kernel_never_ends():
     linger, flags = yarpgpu.open("(device cpu) (threads 2)").load(KERNELS)["linger"], np.zeros(4, np.int32)
     threading.Thread(target=lambda: linger(flags, grid=2, block=1), daemon=True).start()
     wait_until(lambda: flags[1])
+
+
+@pytest.mark.parametrize("by", ["a watch", "a daemon thread"])
+def test_exiting_while_a_compiler_is_at_work(by, tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    file = tmp_path / "live.cu"
+    file.write_text(f"// {file}\n__global__ void first() {{}}\n")
+    done = run(exit_while_compiling, by=by, file=str(file))
+    assert (done.returncode, done.stdout, done.stderr) == (0, "staged\n", "")
+    assert list(tmp_path.iterdir()) == [file]
+
+
+def exit_while_compiling(by, file):
+    gpu, started, stage = yarpgpu.open("(device cpu)"), threading.Event(), Source.stage
+    program = gpu.load(file)
+
+    def stage_slowly(source, folder):
+        started.set()
+        time.sleep(0.3)
+        print("staged" if folder.exists() else "its folder is gone")
+        return stage(source, folder)
+
+    Source.stage = stage_slowly
+    if by == "a watch":
+        program.watch()
+    with Path(file).open("a") as text:
+        text.write("__global__ void second() {}\n")
+    if by == "a daemon thread":
+        threading.Thread(target=gpu.load, args=[file], daemon=True).start()
+    assert started.wait(PATIENCE)
+    return program

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-import tempfile
 from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from yarpgpu.errors import ProgramError
 from yarpgpu.program.architecture import Architecture, Release
+from yarpgpu.program.compilers.workspace import workspace
 from yarpgpu.program.source import Source
 
 _DETAIL_OPTIONS = {"none": [], "lines": ["--generate-line-info"], "debug": ["--device-debug"]}
@@ -43,8 +43,7 @@ class Compiler(ABC):
         options = [f"--gpu-architecture={job.architecture}", *_DETAIL_OPTIONS[job.detail]]
         options += [] if source.fmad else ["--fmad=false"]
         try:
-            with tempfile.TemporaryDirectory(prefix="yarpgpu-") as temporary:
-                folder = Path(temporary)
+            with workspace() as folder:
                 ptx, cubin = self._compile(folder, source.stage(folder), options)
         except OSError as error:
             raise ProgramError(f"cannot run {self.name} on {source.file_name}: {error}") from None

@@ -10,12 +10,12 @@ import re
 import shutil
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
 from yarpgpu.program import cxx
 from yarpgpu.program.architecture import Architecture
 from yarpgpu.program.compilers.base import CompileError, Compiler, Output
+from yarpgpu.program.compilers.workspace import workspace
 from yarpgpu.program.source import MAIN_FILE
 
 # The environment variables by which nvcc and its host compiler take options.
@@ -52,8 +52,8 @@ class Nvcc(Compiler):
     def assemble(self, ptx: str, architecture: Architecture, fmad: bool = True) -> bytes:
         """Turn PTX into a cubin."""
         options = [f"--gpu-architecture={architecture}", f"--fmad={str(fmad).lower()}"]
-        with tempfile.TemporaryDirectory(prefix="yarpgpu-") as folder:
-            return self._assemble(ptx, Path(folder), options)
+        with workspace() as folder:
+            return self._assemble(ptx, folder, options)
 
     def _compile(self, folder: Path, include_folders: list[str], options: list[str]) -> Output:
         search = [f"-I{name}" for name in include_folders]
