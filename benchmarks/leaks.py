@@ -16,7 +16,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
@@ -101,19 +101,23 @@ def usage(shared_gpu: bool) -> Usage:
 
 
 def growth(
-    step: Callable[[int], None], count: int, warm_up: int, shared_gpu: bool = False
+    step: Callable[[int], None], count: int, warm_up: int, shared_gpu: bool = False, threads: int = 1
 ) -> tuple[Usage, Usage]:
     """The usage before and after `count` steps."""
-    usage(shared_gpu)
-    for number in range(warm_up):
-        step(number)
-    # Python's table of interned names doubles once, when enough have come and gone. That is no leak.
-    for number in range(200_000):
-        sys.intern(f"name {number}")
-    before = usage(shared_gpu)
-    for number in range(count):
-        step(number)
-    return before, usage(shared_gpu)
+    with ThreadPoolExecutor(threads) as pool:
+
+        def run(steps: int) -> None:
+            for _ in (pool.map if threads > 1 else map)(step, range(steps)):
+                pass
+
+        usage(shared_gpu)
+        run(warm_up)
+        # Python's table of interned names doubles once, when enough have come and gone. That is no leak.
+        for number in range(200_000):
+            sys.intern(f"name {number}")
+        before = usage(shared_gpu)
+        run(count)
+        return before, usage(shared_gpu)
 
 
 def execute(gpu: yarpgpu.IGPUDevice, program: yarpgpu.Program, number: int) -> None:
@@ -129,7 +133,7 @@ def execute(gpu: yarpgpu.IGPUDevice, program: yarpgpu.Program, number: int) -> N
 
 
 def measure(
-    config: str, cycles: int, executes: int, shared_gpu: bool
+    config: str, cycles: int, executes: int, shared_gpu: bool, threads: int
 ) -> dict[str, tuple[Usage, Usage]] | str:
     """Or else why the device does not open."""
 
@@ -141,7 +145,9 @@ def measure(
         yarpgpu.open(config).close()
     except yarpgpu.DeviceError as error:
         return str(error)
-    runs = {f"{cycles:,} cycles": growth(cycle, cycles, max(10, cycles // 10), shared_gpu)} if cycles else {}
+    runs = {}
+    if cycles:
+        runs[f"{cycles:,} cycles"] = growth(cycle, cycles, max(10, cycles // 10), shared_gpu, threads)
     with yarpgpu.open(config) as gpu:
         program = gpu.load("bw")
         runs[f"{executes:,} executes"] = growth(
@@ -156,12 +162,15 @@ def main() -> None:
     parser.add_argument("--cycles", type=int, default=1000)
     parser.add_argument("--executes", type=int, default=100_000)
     parser.add_argument("--shared-gpu", action="store_true", help="count only our own device memory")
+    parser.add_argument("--threads", type=int, default=1, help="run this many cycles at a time")
     options = parser.parse_args()
+    if options.threads > 1:  # Each thread's own cache in `malloc` takes hundreds of cycles to fill.
+        os.environ["GLIBC_TUNABLES"] = "glibc.malloc.tcache_count=0:glibc.malloc.arena_max=1"
     rows = []
     for config in options.configs:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             runs = process.submit(
-                measure, config, options.cycles, options.executes, options.shared_gpu
+                measure, config, options.cycles, options.executes, options.shared_gpu, options.threads
             ).result()
         if isinstance(runs, str):
             print(f"{config} is left out: {runs}")
