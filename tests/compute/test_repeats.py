@@ -147,10 +147,8 @@ def test_results_that_are_kept_stay_apart(gpu, host_array):
 
 
 def test_a_kernel_may_take_any_frame_for_aligned(gpu, build, host_array):
-    program, frame = (
-        build(fragment("if (i < w * h * 3 / 16) ((uint4*)out)[i] = ((uint4*)in)[i];")),
-        noise(192),
-    )
+    program = build(fragment("if (i < w * h * 3 / 16) ((uint4*)out)[i] = ((uint4*)in)[i];"))
+    frame = noise(192)
     for start in range(17):
         source, out = (host_array(noise(300))[start : start + 192].reshape(8, 8, 3) for _ in range(2))
         source.flat = frame

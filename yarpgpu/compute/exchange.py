@@ -9,13 +9,12 @@ import numpy as np
 
 from yarpgpu.compute import dlpack, peers
 from yarpgpu.compute.dlpack import View
+from yarpgpu.compute.hostmemory import KERNEL_ALIGNMENT
 from yarpgpu.compute.lease import Lease, Sharing
 from yarpgpu.compute.session import Session
 from yarpgpu.driver import Span
 from yarpgpu.errors import ArgumentError
 
-# A borrowed buffer starts at a multiple of the widest access, so that offsets tell alignment.
-_ALIGNMENT = 16
 _NO_ORDERING = -1
 
 
@@ -42,7 +41,8 @@ def borrow(session: Session, value: Any, stream: Any, place: str) -> tuple[Lease
     if not nbytes:
         lease = Lease.from_pool(session, 0)
         return lease, Span(lease.buffer, 0, 0), view
-    offset = view.address % _ALIGNMENT
+    # A borrowed buffer starts at a multiple of the widest access, so that offsets tell alignment.
+    offset = view.address % KERNEL_ALIGNMENT
     sharing = Sharing(view.address - offset, view.keeper, read_only=view.read_only)
     if device and device[0] == dlpack.CUDA:
         sharing.peers[peers.owner_of(value, device[1]) if stream is None else peers.fixed(stream, place)] = (
