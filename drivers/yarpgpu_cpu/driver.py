@@ -89,8 +89,8 @@ class CpuDriver(Driver):
         """Buffers that kernels may also reach through a pointer in a struct."""
         self._pool: Pool | None = None
         self._prepared: dict[object, _Prepared] = {}
-        self._running: int | None = None
-        """The process in which a launch is under way."""
+        self._running: tuple[int, Launch] | None = None
+        """The launch that is under way, and in which process."""
         self._narrowed: Sequence[tuple[Buffer, int, int]] = ()
 
     def close(self) -> None:
@@ -101,7 +101,7 @@ class CpuDriver(Driver):
 
     def _refuse_during_launch(self) -> None:
         """Signal handlers and finalizers run during a launch, on the launching thread."""
-        if self._running and self._running == os.getpid():
+        if self._running and self._running[0] == os.getpid():
             raise DeviceError(
                 "the cpu device is running a kernel. A signal handler should raise, to stop it."
             )
@@ -190,7 +190,7 @@ class CpuDriver(Driver):
         self._widen()
         self._narrowed = narrowed
         try:
-            self._running = pid
+            self._running = pid, service
             for buffer, begin, end in narrowed:
                 buffer.expose(begin, end)
             self._pool.run(
@@ -198,6 +198,11 @@ class CpuDriver(Driver):
             )
         finally:
             self._running = None
+
+    def interrupt(self) -> bool:
+        if running := self._running:
+            running[1].interrupted = True
+        return True
 
     def prepare_launch(self, kernel: _Kernel, block: Dim3, arguments: Sequence[Argument]) -> bool:
         if (kernel, block, *arguments) not in self._prepared:

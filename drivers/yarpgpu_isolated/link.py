@@ -163,7 +163,7 @@ class Link:
                 return
             seconds = 0
         if has_ended:
-            raise self._lose(self._death())
+            raise self._lose(self.fault or self._death())
         is_waiting = event is None or event in self.pending_events
         if is_waiting and self.timeout and now > max(self._board.clock[0], self._since) + self.timeout:
             raise self._lose(

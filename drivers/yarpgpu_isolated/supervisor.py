@@ -49,6 +49,11 @@ class Supervisor(Driver):
         self._inner: Capabilities | None = None
         self._warnings: list[Warning] = []
 
+    def interrupt(self) -> bool:
+        if (link := self._link) and (names := " or ".join(link.launched)):
+            link.kill(f"{names} was interrupted")
+        return True
+
     def _open_worker(self, config: Property) -> Capabilities:
         timeout, self._keeps_spare = _timeout(config), _spare(config)
         inner = Property(config)

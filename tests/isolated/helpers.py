@@ -1,4 +1,5 @@
 import os
+import threading
 import time
 from pathlib import Path
 
@@ -46,3 +47,14 @@ def wait_until(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)
+
+
+class when(threading.Thread):
+    def __init__(self, condition, action):
+        super().__init__(target=lambda: (wait_until(condition), action()))
+
+    def __enter__(self):
+        self.start()
+
+    def __exit__(self, *exception):
+        self.join()

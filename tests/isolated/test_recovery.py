@@ -2,11 +2,10 @@
 
 import os
 import signal
-import threading
 
 import numpy as np
 import pytest
-from isolated.helpers import TABLE, frame, poison, wait_until, workers
+from isolated.helpers import TABLE, frame, poison, wait_until, when, workers
 
 from yarpgpu import DeviceError, KernelFault
 
@@ -126,14 +125,3 @@ def test_variables_follow_a_template_instance_through_a_fault(device, compile_on
         device.synchronize()
     get(out, threads=1)
     assert out[0] == 5
-
-
-class when(threading.Thread):
-    def __init__(self, condition, action):
-        super().__init__(target=lambda: (wait_until(condition), action()))
-
-    def __enter__(self):
-        self.start()
-
-    def __exit__(self, *exception):
-        self.join()

@@ -208,6 +208,9 @@ class GPUDevice(IGPUDevice):
             self._session.check_live("trim()")
             self._session.trim()
 
+    def interrupt(self) -> None:
+        self._session.interrupt()
+
     def close(self) -> None:
         stop_watching(self._session)
         self._session.close()

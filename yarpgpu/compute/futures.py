@@ -58,7 +58,7 @@ class Future:
         """Wait for the copy, but not for later calls, and return it. It stays valid after `close`."""
         if not self.done():
             self._sleep()
-            _wait_until(self.done)
+            _wait_until(self.done, self._session)
         return self._array
 
     def _sleep(self) -> bool:
@@ -94,7 +94,7 @@ class Event(Droppable):
 
     def wait(self) -> None:
         """Block until the device has come to this point."""
-        _wait_until(self.done)
+        _wait_until(self.done, self._session)
 
     def seconds_since(self, start: Event) -> float:
         """The time from `start` to this event, by the device's clock. Waits for both."""
@@ -142,10 +142,14 @@ def start_read(session: Session, span: Span, out: Array, overlapped: object = No
     return Future(session, 0, out, backlog)
 
 
-def _wait_until(done: Callable[[], bool]) -> None:
+def _wait_until(done: Callable[[], bool], session: Session) -> None:
     """Polls, so that other threads can use the device meanwhile, and Ctrl-C works."""
     start = time.perf_counter()
-    while not done():
-        waited = time.perf_counter() - start
-        if waited > _SPIN_SECONDS:
-            time.sleep(min(waited / 16, _LONGEST_NAP))
+    try:
+        while not done():
+            waited = time.perf_counter() - start
+            if waited > _SPIN_SECONDS:
+                time.sleep(min(waited / 16, _LONGEST_NAP))
+    except KeyboardInterrupt:
+        session.interrupt()
+        raise

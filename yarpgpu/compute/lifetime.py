@@ -62,9 +62,13 @@ class Lifetime:
         self._finalizer = weakref.finalize(session, self._end_unasked)
         _all.add(self)
 
+    def is_in_call(self) -> bool:
+        """Whether this thread holds the lock."""
+        return bool(self.lock._is_owned())
+
     def close(self) -> None:
         """Waits for another thread's call. After Ctrl-C, a second `close` or the exit does the rest."""
-        if not self.lock._is_owned():
+        if not self.is_in_call():
             self._end()
         elif not self.state.closed:
             # A signal handler or a finalizer, in the middle of a call that still needs its memory.
@@ -125,7 +129,7 @@ class Lifetime:
 
     def _enter_child(self) -> None:
         """The other threads are gone. To the device, a call that one of them was in has been interrupted."""
-        if not self.lock._is_owned():
+        if not self.is_in_call():
             self.lock._at_fork_reinit()
         if self._ended or self._driver.capabilities.survives_fork:
             return

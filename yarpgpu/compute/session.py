@@ -22,7 +22,7 @@ from yarpgpu.compute.lifetime import Lifetime
 from yarpgpu.compute.pool import Pool
 from yarpgpu.compute.recording import Recording, unrecordable
 from yarpgpu.driver import Bytes, Code, Driver
-from yarpgpu.errors import ArgumentError, DeviceError
+from yarpgpu.errors import ArgumentError, DeviceError, KernelFault
 
 HOST_POOL_LIMIT = 256 << 20
 """The most page-locked memory for results, and again for staging. The system cannot swap it out."""
@@ -32,6 +32,7 @@ SMALL_READ = 4 << 10
 
 _SLAB = 256 << 10
 _SMALLEST_LOCKED = 64 << 10  # Below this, locking pages takes far longer than it can save.
+_SECONDS_TO_STOP = 0.05
 
 _T = TypeVar("_T")
 
@@ -128,6 +129,19 @@ class Session:
 
     def close(self) -> None:
         self._lifetime.close()
+
+    def interrupt(self) -> None:
+        """Stops kernels until it gets the lock, since the next thread in line may launch a hang too."""
+        # In a signal handler, the call that it has landed in gets the fault.
+        while not self.closed and self.driver.interrupt() and not self._lifetime.is_in_call():
+            if self.lock.acquire(timeout=_SECONDS_TO_STOP):
+                try:
+                    if not self.closed and self.driver.interrupt():
+                        with contextlib.suppress(KernelFault):  # If no call got it, a later one must not.
+                            self.driver.synchronize()
+                finally:
+                    self.lock.release()
+                return
 
     def drain(self) -> None:
         """Wait for all the device's work, and do what was to follow it."""

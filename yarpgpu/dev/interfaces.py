@@ -173,6 +173,14 @@ class IGPUDevice(ABC):
         """Give the system back the memory that is kept for reuse. Blocks."""
         self.synchronize()
 
+    def interrupt(self) -> None:
+        """Stop the kernels under way, from any thread, if the driver can: `cpu` and `isolated` do.
+
+        It returns once the device is free, and the calls that it stopped raise KernelFault. On `isolated`,
+        device arrays are lost as in any fault.
+        """
+        return None
+
     def __enter__(self: _Device) -> _Device:
         return self
 

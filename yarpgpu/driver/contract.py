@@ -274,8 +274,8 @@ class Driver(DeviceDriver):
     def wait_for_event(self, event: Any) -> bool | None:
         """Block until an event is done or cannot be, without the GIL. Where this does not, the core polls.
 
-        Alone among the methods, it is called while others run, and `free_event` may be one of them. It raises
-        nothing: `event_done` follows, unless it returns True for an event that is surely done.
+        It is called while other methods run, and `free_event` may be one of them. It raises nothing:
+        `event_done` follows, unless it returns True for an event that is surely done.
         """
         return None
 
@@ -291,7 +291,14 @@ class Driver(DeviceDriver):
         """As `start_download`, but later operations need not wait for it."""
         return self.start_download(destination, source)
 
-    # After a fault.
+    # Faults and hangs.
+
+    def interrupt(self) -> bool:
+        """Stop any kernels that are under way, without blocking. A driver that never can returns False.
+
+        It is called while other methods run. The call that waits for those kernels raises KernelFault.
+        """
+        return False
 
     def has_failed(self) -> bool:
         """Whether no call can succeed any more, which makes `PolyDriver.isValid` false. Does not block."""

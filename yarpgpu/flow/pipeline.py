@@ -241,14 +241,18 @@ class Pipeline:
             raise
 
     def _abort(self) -> None:
-        """For Ctrl-C. A second one ends the wait for a component that does not return."""
+        """For Ctrl-C. A second one stops the kernels, and does not wait for the components."""
         if self._aborted or not self._started:
             return
         self._aborted = True
         self._supervisor.fail(None)
         if not self._supervisor.launched:
             self._supervisor.finished.set()
-        _wait(self._supervisor.finished)
+        try:
+            _wait(self._supervisor.finished)
+        except KeyboardInterrupt:
+            self.gpu.interrupt()
+            raise
 
     def _in_order(self) -> list[Node]:
         senders = {}

@@ -96,7 +96,11 @@ class _Stream:
         if not self._feeder.stopped:
             self._feeder.stopped = True
             self._free.put(None)
-            self._feeder.join()
+            try:
+                self._feeder.join()
+            except KeyboardInterrupt:
+                self._gpu.interrupt()
+                raise
 
     def _feed(self) -> None:
         feeder, free, busy = self._feeder, self._free, self._busy

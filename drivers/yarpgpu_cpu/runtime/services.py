@@ -84,6 +84,8 @@ class Launch:
     heap: Heap
     timeout: float | None
     started: float
+    interrupted: bool = False
+    """Another thread may set it."""
 
     def __call__(self, worker: Worker) -> None:
         # At every call, since one that calls `malloc` or `printf` in a loop burns little fuel in much time.
@@ -93,6 +95,8 @@ class Launch:
                 "if it is only slow, raise (timeout SECONDS).",
                 kernel=self.info.name,
             )
+        if self.interrupted:
+            raise KernelFault(f"{self.info.name} was interrupted", kernel=self.info.name)
         if worker.site == layout.TICK:
             # Merely running Python code here lets a signal handler raise KeyboardInterrupt.
             return
