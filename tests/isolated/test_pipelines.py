@@ -1,11 +1,16 @@
 """Faults among frames that are under way."""
 
+import os
+import signal
+import time
+import warnings
+
 import numpy as np
 import pytest
-from isolated.helpers import frame, poison
+from isolated.helpers import frame, poison, wait_until, workers
 
 import yarpgpu
-from yarpgpu import DeviceError, KernelFault, flow
+from yarpgpu import DeviceError, KernelFault, YarpgpuWarning, flow
 
 
 @pytest.fixture(scope="module")
@@ -53,3 +58,85 @@ def test_a_pipeline_drops_the_frame_and_goes_on(device, program):
     assert bad not in arrived
     assert count - 1 in arrived
     assert len(arrived) + sum(row.dropped for row in pipe.stats().stages.values()) == count
+
+
+def test_a_worker_that_died_before_the_start_costs_no_frame(device, program):
+    device.execute(program, frame(0))
+    (worker,) = workers()
+    os.kill(worker, signal.SIGKILL)
+    wait_until(lambda: not workers())
+    pipe, arrived = flow.Pipeline(device, on_fault="drop"), []
+    pipe.sink(lambda result: arrived.append(result.numpy()), pipe.stage(program, pipe.source([frame(1)] * 3)))
+    pipe.run()
+    assert np.array_equal(arrived, [frame(1) + 1] * 3)
+
+
+def test_a_worker_that_dies_after_the_last_frame_fails_nothing(device):
+    class Killer(flow.Component):
+        def process(self):
+            self.gpu.zeros(4)
+            self.end()
+
+        def stop(self):
+            os.kill(*workers(), signal.SIGKILL)
+
+    pipe = flow.Pipeline(device, on_fault="drop")
+    pipe.add(Killer())
+    pipe.run()
+    assert device.zeros(2).numpy().tolist() == [0, 0]
+
+
+class Mask(flow.Component):
+    """Sends one frame, and then stays."""
+
+    def __init__(self):
+        self.outputs, self.is_due = {"out": flow.Buffer()}, True
+
+    def process(self):
+        if self.is_due:
+            self.send(frame(7))
+            self.is_due = False
+        time.sleep(0.01)
+
+
+def masked(device, program, mask, is_over):
+    """Frames 2 and later come once frame 1 has faulted. Returns the pipeline, and the masks that arrive."""
+    pipe, masks = flow.Pipeline(device, on_fault="drop", patience=0.2), []
+
+    def camera():
+        yield frame(0)
+        wait_until(lambda: masks)
+        yield poison()
+        wait_until(lambda: any(row.faults for row in pipe.stats().stages.values()))
+        deadline = time.monotonic() + 60
+        while not is_over(masks) and time.monotonic() < deadline:
+            yield frame(2)
+        pipe.stop()
+
+    inputs = pipe.stage(program, pipe.source(camera())), mask(pipe)
+    pipe.sink(lambda _, mask: masks.append(mask.numpy()), *inputs, join="latest")
+    return pipe, masks
+
+
+def test_a_kept_frame_that_is_lost_for_good_is_an_error(device, program):
+    pipe, _ = masked(device, program, lambda pipe: pipe.source([frame(7)], name="mask"), lambda _: False)
+    with pytest.raises(DeviceError, match=r"newest frame of mask\.out .* has ended"):
+        pipe.run()
+
+
+def test_a_kept_frame_that_stays_lost_is_one_warning(device, program):
+    with warnings.catch_warnings(record=True) as heard:
+        warnings.simplefilter("always", YarpgpuWarning)
+        masked(device, program, lambda pipe: pipe.add(Mask()), lambda _: heard)[0].run()
+    assert ["drops all frames" in str(warning.message) for warning in heard] == [True]
+
+
+@pytest.mark.filterwarnings("ignore:a fault took")
+def test_a_kept_frame_can_be_sent_again_from_recover(device, program):
+    class Resent(Mask):
+        def recover(self):
+            self.send(frame(8))
+
+    pipe, masks = masked(device, program, lambda pipe: pipe.add(Resent()), lambda masks: len(masks) > 3)
+    pipe.run()
+    assert np.array_equal(masks[:4], [frame(7), *[frame(8)] * 3])

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable
+from typing import TypeVar
 
 from yarpgpu.compute import DeviceArray
 from yarpgpu.dev.interfaces import IGPUDevice
 from yarpgpu.errors import DeviceError, Error, KernelFault
 
 _RETRIES = 8
+
+_T = TypeVar("_T")
 
 
 class Faults:
@@ -31,10 +34,9 @@ class Faults:
             return False
         return isinstance(error, KernelFault)
 
-    def insist(self, work: Callable[[], object]) -> None:
+    def insist(self, work: Callable[[], _T]) -> _T:
         """For work that belongs to no frame, and that the fault of another component's kernel may hit."""
         for _ in range(_RETRIES * self.restarts):
             with contextlib.suppress(KernelFault, DeviceError):
-                work()
-                return
-        work()
+                return work()
+        return work()

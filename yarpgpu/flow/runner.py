@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import math
 import threading
 import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
+from yarpgpu.compute.messages import warn
 from yarpgpu.errors import ArgumentError, DeviceError, KernelFault
 from yarpgpu.flow.frame import Frame
 from yarpgpu.meter import Meter, active_meter
 
 if TYPE_CHECKING:
     from yarpgpu.compute import DeviceArray
+    from yarpgpu.flow.link import Link
     from yarpgpu.flow.node import Node
 
 
@@ -26,6 +29,8 @@ class Runner:
         self._started = False
         self._canary: DeviceArray | None = None
         """It is lost when the component's own arrays are."""
+        self._waiting_for: dict[Link, tuple[int, float]] = {}
+        """For each input whose kept frame is lost: how many had been sent, and when that was noticed."""
 
     def run(self) -> None:
         """The body of the node's thread."""
@@ -95,10 +100,10 @@ class Runner:
         node = self._node
 
         def start() -> None:
+            if node.supervisor.faults.restarts:
+                self._canary = node.supervisor.faults.insist(lambda: node.gpu.empty(1))
             self._started = True
             node.component.start()
-            if node.supervisor.faults.restarts:
-                self._canary = node.gpu.empty(1)
 
         with node.lock:
             node.check_running()
@@ -138,12 +143,31 @@ class Runner:
     def _process(self, frames: Sequence[Frame]) -> None:
         node = self._node
         cause = node.cause = frames[0]
+        if self._canary is not None:
+            self._check_kept(frames)
         if self._call(node.component.process, frames):
             node.tally.count(cause._born, time.perf_counter())
         else:
             with node.lock:
                 for link in node.join.used_up():
                     link.count_as_dropped()
+
+    def _check_kept(self, frames: Sequence[Frame]) -> None:
+        """A join keeps a frame until the next comes. Once that is lost, every call is dropped."""
+        node = self._node
+        for link, frame in zip(node.links, frames, strict=True):
+            if link in node.join.used_up() or not _is_lost(frame) or _is_lost(frames[0]):
+                continue
+            lost = f"a fault took the newest frame of {link.name}"
+            remedy = "send it again from the sender's `recover`, or as a Message"
+            if link.ended and not link.frames:
+                raise DeviceError(f"{lost}, whose sender has ended; {remedy}")
+            sent, since = self._waiting_for.setdefault(link, (link.sent, time.monotonic()))
+            if sent != link.sent:
+                del self._waiting_for[link]
+            elif time.monotonic() - since >= node.supervisor.patience:
+                self._waiting_for[link] = sent, math.inf
+                warn(f"{lost}, and {node.name} drops all frames until the next comes; {remedy}")
 
     def _call(self, hook: Callable[..., object], frames: Sequence[Frame]) -> bool:
         """Returns False if a fault cost these frames."""

@@ -37,7 +37,7 @@ class Supervisor:
         self.running = threading.Event()
         """Set once the start is over, well or not."""
         self.finished = threading.Event()
-        self._patience = patience
+        self.patience = patience
         self._changed = threading.Condition(self.lock)
         self.nodes: Sequence[Node] = ()
         self._threads: dict[Node, threading.Thread] = {}
@@ -105,6 +105,8 @@ class Supervisor:
             self.finished.set()
 
     def _start(self) -> None:
+        if self.faults.restarts:  # A component's `start` cannot be tried again.
+            self.faults.insist(self.gpu.synchronize)
         for node in self.nodes:
             if not node.is_guest:
                 thread = threading.Thread(
@@ -123,8 +125,8 @@ class Supervisor:
         since = last_orphans = -math.inf
         with self.lock:
             while not all(node.done for node in self.nodes):
-                interval = self._patience / _CHECKS_PER_PATIENCE
-                if time.monotonic() - last_orphans < self._patience:  # There may be more.
+                interval = self.patience / _CHECKS_PER_PATIENCE
+                if time.monotonic() - last_orphans < self.patience:  # There may be more.
                     interval = min(interval, _SECONDS_BETWEEN_QUICK_CHECKS)
                 self._changed.wait(interval)
                 now = time.monotonic()
@@ -135,8 +137,8 @@ class Supervisor:
                     stall, last_orphans = {}, now
                 elif not senders or senders != stall:
                     stall, since = senders, now
-                elif now - since >= self._patience:
-                    self.fail(ArgumentError(stalls.explain(stuck, self._patience)))
+                elif now - since >= self.patience:
+                    self.fail(ArgumentError(stalls.explain(stuck, self.patience)))
         for thread in self._threads.values():
             thread.join()
 
@@ -161,12 +163,12 @@ class Supervisor:
         )
         if not is_idle and sent <= sent_before + 1:
             self._ending[source] = sent_before, now
-        return is_idle and not source.done and now - since >= self._patience
+        return is_idle and not source.done and now - since >= self.patience
 
     def _free(self) -> None:
         self.rings.close()
         try:
-            self.gpu.trim()
+            self.faults.insist(self.gpu.trim)
         except Error as error:
             self.fail(error)
 
