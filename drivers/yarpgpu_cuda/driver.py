@@ -303,10 +303,12 @@ class CudaDriver(LaneDriver):
         grid, block, shared = shape
         self._allow_shared(kernel, shared)
         try:
-            self._binding.launch(kernel.function, grid, block, shared, parameters, self._stream)
+            self._with_room(
+                self._binding.launch, kernel.function, grid, block, shared, parameters, self._stream
+            )
         except self._binding.error as error:
             self._wait()
-            if is_out_of_memory(error):  # For its threads' local memory.
+            if is_out_of_memory(error):
                 raise
             raise DeviceError(
                 f"{kernel.name}: CUDA refuses a block of {block} with {shared} bytes of shared memory "
@@ -320,7 +322,7 @@ class CudaDriver(LaneDriver):
 
     @on_stream
     def _launch_graph(self, graph: Any) -> None:
-        self._binding.launch_graph(graph, self._stream)
+        self._with_room(self._binding.launch_graph, graph, self._stream)
 
     def _unload(self, module: _Module) -> None:
         self._modules.discard(module)

@@ -27,6 +27,10 @@ class StreamDriver(Driver):
         self._stream: Any = None
         self._launched: dict[str, None] = {}
         """The names of the kernels launched since the last synchronization, in order."""
+        self._relieve: Callable[[], None] | None = None
+
+    def on_out_of_memory(self, relieve: Callable[[], None]) -> None:
+        self._relieve = relieve
 
     def has_failed(self) -> bool:
         return self._context.fault is not None
@@ -36,6 +40,17 @@ class StreamDriver(Driver):
         self._binding.synchronize(self._stream)
         self._launched.clear()
 
+    def _with_room(self, launch: Callable[..., None], *arguments: Any) -> None:
+        """CUDA allocates the threads' local memory at the first launch that needs so much."""
+        try:
+            launch(*arguments)
+            return
+        except self._binding.error as error:
+            if self._relieve is None or not is_out_of_memory(error):
+                raise
+        self._relieve()
+        launch(*arguments)
+
     def _explain(self, reason: str) -> Error:
         context = self._context
         if context.fault is not None:
@@ -43,7 +58,9 @@ class StreamDriver(Driver):
         if self._stream is not None and (fault := context.find_fault(self._stream_handle)):
             return context.fail(fault)
         if is_out_of_memory(reason):
-            return DeviceError(f"the GPU has no room ({reason}); drop some arrays")
+            # In a worker process, the pool is out of reach.
+            advice = "drop some arrays" if self._relieve else "drop some arrays, and call the device's trim()"
+            return DeviceError(f"the GPU has no room ({reason}); {advice}")
         return DeviceError(
             f"{reason}; if a kernel has failed in this process, restart it, or open (device isolated)"
         )

@@ -12,9 +12,15 @@ import pytest
 from survival.processes import own_process, works
 
 import yarpgpu
-from yarpgpu import DeviceError, IGPUDevice, PolyDriver
+from yarpgpu import DeviceError, Drivers, IGPUDevice, PolyDriver
+from yarpgpu.driver import Wrapper
 
 MIB = 1 << 20
+LOCAL = """template <int N> __global__ void total(int* out) {
+    volatile int values[N];
+    for (int i = 0; i < N; i++) values[(i + *out) % N] = i;
+    for (int i = 0; i < N; i++) *out += values[(i + threadIdx.x) % N];
+}"""
 
 
 def leave_room(gpu, nbytes):
@@ -31,8 +37,8 @@ def leave_room(gpu, nbytes):
 
 
 @pytest.fixture
-def has_the_device_to_itself(device_config):
-    if "cuda" in device_config and "PYTEST_XDIST_WORKER" in os.environ:
+def has_the_device_to_itself(request):
+    if request.node.get_closest_marker("gpu") and "PYTEST_XDIST_WORKER" in os.environ:
         pytest.skip("it fills the GPU, so it runs only without -n")
 
 
@@ -43,7 +49,7 @@ def test_all_that_is_idle_is_given_back_before_memory_runs_out(device_config):
     gpu, other = yarpgpu.open(device_config), yarpgpu.open(device_config)
     bw, kept = gpu.load("bw"), gpu.array([1, 2, 3])
     assert works(gpu)
-    leave_room(gpu, 1150 * MIB)
+    leave_room(gpu, 1130 * MIB)
     gc.disable()
 
     gpu.empty(600 * MIB, np.uint8)
@@ -61,6 +67,73 @@ def test_all_that_is_idle_is_given_back_before_memory_runs_out(device_config):
         assert works(gpu) and kept.numpy().tolist() == [1, 2, 3]
     del most
     assert gpu.empty(600 * MIB, np.uint8).nbytes == 600 * MIB
+
+
+@pytest.mark.provokes
+@pytest.mark.parametrize("way", ["launch", "bound", "replay"])
+@pytest.mark.usefixtures("has_the_device_to_itself")
+@own_process
+def test_idle_memory_is_given_back_for_a_launch(cuda_config, way):
+    """CUDA keeps local memory for all threads that the GPU can hold: 1 MiB for each word, on an H100."""
+    gpu = yarpgpu.open(cuda_config)
+    program, out = gpu.compile(LOCAL), gpu.zeros(1, np.int32)
+    kernel = program["total<2048>"]
+    assert works(gpu)
+    leave_room(gpu, 4130 * MIB)
+
+    def call():
+        if way == "launch":
+            kernel(out, grid=1, block=1)
+        elif way == "bound":
+            kernel.bind(out, grid=1, block=1)()
+        else:
+            with gpu.record() as graph:
+                kernel(out, grid=1, block=1)
+            graph.replay()
+
+    most = gpu.empty(4096 * MIB, np.uint8)
+    with pytest.raises(DeviceError, match=r"out of memory.*drop some arrays$"):
+        call()
+    del most
+    call()
+    assert out.numpy().tolist() == [sum(range(2048))]
+
+
+@pytest.mark.parametrize("method", ["load", "kernel", "max_block_threads", "variable", "make_graph"])
+def test_idle_memory_is_given_back_for_programs_and_graphs(method):
+    class Cramped(Wrapper):
+        """`method` has no room beside a large buffer."""
+
+        large = None
+
+        def allocate(self, nbytes):
+            buffer = super().allocate(nbytes)
+            self.large = buffer if nbytes == MIB else self.large
+            return buffer
+
+        def free(self, buffer):
+            self.large = None if buffer is self.large else self.large
+            super().free(buffer)
+
+    def cramped(self, *arguments):
+        if self.large is not None:
+            raise DeviceError("out of memory")
+        return getattr(self.subdevice, method)(*arguments)
+
+    setattr(Cramped, method, cramped)
+    Drivers.factory().add("cramped", Cramped)
+    try:
+        with yarpgpu.open("(device cramped) (subdevice cpu)") as gpu:
+            values = gpu.zeros(1, np.int32)
+            gpu.empty(MIB, np.uint8)
+            program = gpu.compile("__device__ int value; __global__ void get(int* out) { *out = value; }")
+            gpu.setargument(program, "value", 5)
+            with gpu.record() as graph:
+                program["get"](values, threads=1)
+            graph.replay()
+            assert values.numpy().tolist() == [5]
+    finally:
+        Drivers.factory().remove("cramped")
 
 
 @pytest.mark.provokes

@@ -81,7 +81,7 @@ class Graph(Droppable):
             else:
                 calls.append(step)
         session = self._session
-        graph = session.driver.make_graph(calls)
+        graph = session.with_room(partial(session.driver.make_graph, calls))
         release_last = getattr(self, "on_drop", None)
         self.on_drop = partial(session.backlog.later.append, partial(session.driver.free_graph, graph))
         self._handle, self._modules, self._reloads = graph, modules, session.reloads

@@ -54,8 +54,9 @@ class Kernel:
         self._info = info
         with session.lock:
             session.check_open()
-            self._handle = session.driver.kernel(module.handle, info)
-            most_threads = session.driver.max_block_threads(self._handle)
+            # CUDA loads a kernel's code only when it is first asked for.
+            self._handle = session.with_room(partial(session.driver.kernel, module.handle, info))
+            most_threads = session.with_room(partial(session.driver.max_block_threads, self._handle))
         self._geometry = Geometry(info, session.capabilities, info.name, most_threads)
         self._converters = [
             converter(session, parameter, place_of(info.name, index, parameter))

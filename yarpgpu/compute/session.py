@@ -60,6 +60,7 @@ class Session:
         self.name = name
         self.capabilities = driver.capabilities
         relieve = partial(_relieve, weakref.ref(self))
+        driver.on_out_of_memory(relieve)
         self.buffers: Pool[Any] = Pool(
             driver.allocate, driver.free, driver.is_lost if driver.capabilities.recovers else None, relieve
         )
@@ -158,11 +159,11 @@ class Session:
 
     def load(self, code: Code) -> Any:
         self._unload_abandoned()
-        return self._with_room(partial(self.driver.load, code))
+        return self.with_room(partial(self.driver.load, code))
 
     def allocate_host(self, nbytes: int) -> Bytes:
         """Page-locked memory from outside the pools."""
-        return self._with_room(partial(self.driver.allocate_host, nbytes))
+        return self.with_room(partial(self.driver.allocate_host, nbytes))
 
     def ordinary_array(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         """`np.empty`, but running out of memory is as for the device's."""
@@ -190,6 +191,13 @@ class Session:
         block, memory = self._results.take(nbytes)
         return HostLease(memory, (self._results, block))
 
+    def with_room(self, make: Callable[[], _T]) -> _T:
+        """For a call of the driver that may need memory, and does nothing if it fails."""
+        with contextlib.suppress(DeviceError):
+            return make()
+        self.relieve()
+        return make()
+
     def relieve(self) -> None:
         """Memory has run out: free all that is not in use, also in other devices on the same hardware."""
         gc.collect()
@@ -207,12 +215,6 @@ class Session:
                     self.trim()
             finally:
                 self.lock.release()
-
-    def _with_room(self, make: Callable[[], _T]) -> _T:
-        with contextlib.suppress(DeviceError):
-            return make()
-        self.relieve()
-        return make()
 
     def _unload_abandoned(self) -> None:
         while self.abandoned_modules:

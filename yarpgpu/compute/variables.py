@@ -164,7 +164,8 @@ class Variables:
         return f"{self._executable.name}, variable {variable.name}"
 
     def _span(self, symbol: str) -> Span:
-        return self._session.driver.variable(self._module.handle, symbol)
+        session = self._session
+        return session.with_room(lambda: session.driver.variable(self._module.handle, symbol))
 
     def _download(self, span: Span) -> Array:
         data = np.empty(span.nbytes, np.uint8)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeAlias
 
@@ -205,6 +205,12 @@ class Driver(DeviceDriver):
         Return False if there is compiling that only a kernel's first launch with each block can do.
         """
         return True
+
+    def on_out_of_memory(self, relieve: Callable[[], None]) -> None:
+        """Called after `open`. A launch or a replay that finds no room may call `relieve`, and try again.
+
+        That frees the core's idle memory, by calling this driver. Allocations need not: the core retries.
+        """
 
     def address(self, span: Span) -> int:
         """The pointer by which kernels know a span, which they may then meet in a struct."""
