@@ -95,6 +95,16 @@ class SkipsTheClear(Wrapper):
         super().round_trip(*arguments, clear=False)
 
 
+@caught_by("test_a_launch_after_an_interrupt_runs_and_needs_no_relief")
+class RelievesInAdvance(Wrapper):
+    def on_out_of_memory(self, relieve):
+        self.relieve = relieve
+
+    def launch(self, *arguments):
+        self.relieve()
+        super().launch(*arguments)
+
+
 @caught_by("test_each_module_has_its_own_variables")
 class SharesModules(Wrapper):
     module = None

@@ -99,6 +99,16 @@ class LifetimeCases:
             same(rig.read(last), values)
             rig.driver.free(last.buffer)
 
+    def test_a_launch_after_an_interrupt_runs_and_needs_no_relief(self, rig: Rig) -> None:
+        other, values, reliefs = rig.another(), noise(BLOCK, _WORD), []
+        other.driver.on_out_of_memory(lambda: reliefs.append(True))
+        kernel, x = other.kernel("affine"), other.gpu.array(values)
+        other.gpu.synchronize()
+        assert isinstance(other.driver.interrupt(), bool)
+        kernel(BLOCK, 1, 3, 7, x, x, threads=BLOCK)
+        same(x.numpy(), affine(values, 3, 7))
+        assert not reliefs, "a launch that had room emptied the pools"
+
     def test_it_works_again_after_a_fault(self, rig: Rig) -> None:
         if not rig.gpu.capabilities.recovers:
             pytest.skip("the driver does not declare that it recovers")
