@@ -94,6 +94,19 @@ def test_the_timeout_is_for_one_kernel(config, kernels, compile_on):
         assert (gpu.execute(program, frame(1)) == frame(1) + 1).all()
 
 
+def test_an_interrupt_ends_a_kernel_that_nobody_waits_for(config, kernels, compile_on):
+    with yarpgpu.open(config) as gpu:
+        busy, program, array = compile_on(gpu, BUSY)["busy"], gpu.load(kernels), gpu.zeros(4)
+        array.numpy_async().result()  # The first allocates, which may wait for a kernel.
+        busy(3_000_000_000, threads=1)
+        read = array.numpy_async()
+        gpu.interrupt()
+        with pytest.raises(DeviceError, match="lost"):
+            read.result()
+        assert array.lost
+        assert (gpu.execute(program, frame(1)) == frame(1) + 1).all()
+
+
 def test_printf_arrives_and_the_parent_never_starts_cuda(config, kernels, tmp_path, monkeypatch):
     monkeypatch.setenv("YARPGPU_CACHE", str(tmp_path))  # So that it compiles, which could start CUDA too.
     done = subprocess.run(
