@@ -29,8 +29,8 @@ lint: $(VENV)/.with-lint
 # The CUDA tests under NVIDIA's memory checker, but for those that go wrong on purpose. docs/cuda-driver.md
 # gives the reason for each option.
 sanitize: $(VENV)/.with-$(CUDA) $(VENV)/.with-test
-	compute-sanitizer --tool memcheck --target-processes all --error-exitcode 1 \
-		--show-backtrace no --max-connections 64 \
+	YARPGPU_TEST_PATIENCE=1200 compute-sanitizer --tool memcheck --target-processes all \
+		--error-exitcode 1 --show-backtrace no --max-connections 64 \
 		--suppressions tests/sanitizer-suppressions.xml \
 		$(BIN)/python -m pytest -m 'gpu and not provokes' -k 'not opencl and not opengl' $(ARGS)
 

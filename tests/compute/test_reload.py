@@ -10,6 +10,7 @@ import warnings
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from patience import PATIENCE
 
 from yarpgpu import ArgumentError, DeviceError, ProgramError, YarpgpuWarning
 from yarpgpu.compute import watch
@@ -307,6 +308,6 @@ program.watch()
 open(sys.argv[2], "a").write("__global__ void more() {}")
 time.sleep(0.25)"""
     done = subprocess.run(
-        [sys.executable, "-c", script, device_config, file], capture_output=True, timeout=120
+        [sys.executable, "-c", script, device_config, file], capture_output=True, timeout=PATIENCE
     )
     assert (done.returncode, done.stderr) == (0, b"")

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from compute.pictures import GRAY, gray, noise
+from patience import PATIENCE
 
 import yarpgpu
 from yarpgpu import ArgumentError, ProgramError, YarpgpuWarning
@@ -60,7 +61,7 @@ def contexts_through_a_life(config):
 
 def run_script(script, *arguments):
     done = subprocess.run(
-        [sys.executable, "-c", script, *arguments], capture_output=True, text=True, timeout=120
+        [sys.executable, "-c", script, *arguments], capture_output=True, text=True, timeout=PATIENCE
     )
     assert done.returncode == 0, done.stderr
     return done

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from manual import pages
+from patience import PATIENCE
 from PIL import Image
 
 import yarpgpu
@@ -54,7 +55,7 @@ def test_the_code_runs(page, parts, tmp_path, compile_on):
         env=environment,
         capture_output=True,
         text=True,
-        timeout=600,
+        timeout=5 * PATIENCE,
     )
     assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-4000:]
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 from compute.pictures import gray, noise
+from patience import PATIENCE
 
 KERNELS = Path(__file__).with_name("kernels.cu")
-PATIENCE = 120
 
 
 def run(function, **arguments):
