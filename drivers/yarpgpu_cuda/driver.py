@@ -230,7 +230,13 @@ class CudaDriver(LaneDriver):
 
     def replay(self, graph: _Graph) -> None:
         if graph.handle is not None:
-            self._launch_graph(graph.handle)
+            refused = False
+            try:  # As in `launch_packed`.
+                self._binding.launch_graph(graph.handle, self._stream)
+            except self._binding.error:
+                refused = True
+            if refused:
+                self._replay_with_care(graph.handle)
             self._launched.update(graph.names)
         for method, arguments in graph.steps:
             method(self, *arguments)
@@ -320,8 +326,8 @@ class CudaDriver(LaneDriver):
             self._binding.allow_shared(kernel.function, shared)
             kernel.shared_allowed = shared
 
-    @on_stream
-    def _launch_graph(self, graph: Any) -> None:
+    @in_context
+    def _replay_with_care(self, graph: Any) -> None:
         self._with_room(self._binding.launch_graph, graph, self._stream)
 
     def _unload(self, module: _Module) -> None:
