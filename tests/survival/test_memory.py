@@ -99,6 +99,24 @@ def test_idle_memory_is_given_back_for_a_launch(cuda_config, way):
     assert out.numpy().tolist() == [sum(range(2048))]
 
 
+@pytest.mark.provokes
+@pytest.mark.usefixtures("has_the_device_to_itself")
+@own_process
+def test_a_launch_in_a_worker_asks_for_the_idle_memory(cuda_config):
+    gpu = yarpgpu.open(cuda_config.replace("(device cuda)", "(device isolated) (subdevice cuda)"))
+    kernel, out = gpu.compile(LOCAL)["total<2048>"], gpu.zeros(1, np.int32)
+    assert works(gpu)
+    leave_room(gpu, 4130 * MIB)
+
+    gpu.empty(4096 * MIB, np.uint8)
+    with pytest.raises(DeviceError, match=r"out of memory.*trim\(\)"):
+        kernel(out, grid=1, block=1)
+        gpu.synchronize()
+    gpu.trim()
+    kernel(out, grid=1, block=1)
+    assert out.numpy().tolist() == [sum(range(2048))]
+
+
 @pytest.mark.parametrize("method", ["load", "kernel", "max_block_threads", "variable", "make_graph"])
 def test_idle_memory_is_given_back_for_programs_and_graphs(method):
     class Cramped(Wrapper):
