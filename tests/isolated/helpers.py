@@ -1,9 +1,9 @@
 import os
 import threading
-import time
 from pathlib import Path
 
 import numpy as np
+from patience import wait_until
 
 KERNELS = Path(__file__).with_name("kernels.cu")
 CPU = "(device isolated) (subdevice cpu) (threads 1)"
@@ -40,13 +40,6 @@ def shared_memory(pid="self"):
     held = Path(f"/proc/{pid}/maps").read_text().splitlines()
     held += [os.path.realpath(path) for path in Path(f"/proc/{pid}/fd").iterdir()]
     return [line for line in held if "memfd:yarpgpu" in line]
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 class when(threading.Thread):

@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from isolated.helpers import CPU, frame, wait_until, when
+from isolated.helpers import CPU, frame, when
+from patience import wait_until
 
 import yarpgpu
 from yarpgpu import KernelFault, flow

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from isolated.helpers import CPU, frame, poison, shared_memory, wait_until, workers
+from isolated.helpers import CPU, frame, poison, shared_memory, workers
+from patience import wait_until
 
 import yarpgpu
 from yarpgpu import KernelFault

@@ -7,7 +7,8 @@ import warnings
 
 import numpy as np
 import pytest
-from isolated.helpers import frame, poison, wait_until, workers
+from isolated.helpers import frame, poison, workers
+from patience import wait_until
 
 import yarpgpu
 from yarpgpu import DeviceError, KernelFault, YarpgpuWarning, flow

@@ -5,7 +5,8 @@ import signal
 
 import numpy as np
 import pytest
-from isolated.helpers import TABLE, frame, poison, wait_until, when, workers
+from isolated.helpers import TABLE, frame, poison, when, workers
+from patience import wait_until
 
 from yarpgpu import DeviceError, KernelFault
 

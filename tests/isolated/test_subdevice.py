@@ -10,7 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from isolated.helpers import CPU, frame, poison, shared_memory, wait_until, workers
+from isolated.helpers import CPU, frame, poison, shared_memory, workers
+from patience import wait_until
 
 import yarpgpu
 from yarpgpu import ConfigError, DeviceError, KernelFault, PolyDriver, YarpgpuWarning

@@ -4,7 +4,6 @@ import functools
 import os
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
@@ -48,13 +47,6 @@ def own_process(test):
         assert done.returncode == 0
 
     return wrapper
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.002)
 
 
 def works(gpu, seed=0):

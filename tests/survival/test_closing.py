@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from compute.pictures import gray, noise
-from patience import PATIENCE
-from survival.processes import KERNELS, own_process, run, things_of, wait_until, works
+from patience import PATIENCE, wait_until
+from survival.processes import KERNELS, own_process, run, things_of, works
 
 import yarpgpu
 from yarpgpu import DeviceError, PolyDriver

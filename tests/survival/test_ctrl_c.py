@@ -10,8 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from compute.pictures import gray, noise
+from patience import wait_until
 from survival.interrupts import at_every_call, at_random
-from survival.processes import KERNELS, own_process, run, things_of, wait_until, works
+from survival.processes import KERNELS, own_process, run, things_of, works
 
 import yarpgpu
 

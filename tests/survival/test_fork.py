@@ -13,7 +13,8 @@ import time
 import numpy as np
 import pytest
 from llvmlite.binding import ffi
-from survival.processes import KERNELS, own_process, run, things_of, wait_until, works
+from patience import wait_until
+from survival.processes import KERNELS, own_process, run, things_of, works
 
 import yarpgpu
 from yarpgpu import DeviceError, IGPUDevice, PolyDriver
@@ -234,7 +235,7 @@ def test_the_cpu_works_in_a_child_forked_while_another_thread_compiles():
 
     thread = threading.Thread(target=launch, args=[37])
     thread.start()
-    wait_until(lambda: "yarpgpu_cpu.emit" in sys.modules or not thread.is_alive())
+    wait_until(lambda: "yarpgpu_cpu.emit" in sys.modules or not thread.is_alive(), pause=0.002)
     in_child(lambda: launch(38))
     thread.join()
 

@@ -18,7 +18,7 @@ import pytest
 import ray
 from click.testing import CliRunner
 from manual import pages
-from network.inside.waiting import wait_until
+from patience import wait_until
 from ray.cluster_utils import Cluster
 
 import yarpgpu

@@ -15,8 +15,8 @@ import numpy as np
 import pytest
 import yarp
 from manual import pages
-from network.inside.waiting import wait_until
 from network.inside.yarp_objects import WIDTHS, floats, gray, mono_image, noise, rgb_image, rgb_pixels
+from patience import wait_until
 
 from yarpgpu import ArgumentError, DeviceError, flow
 from yarpgpu.yarp import PortSink, PortSource
