@@ -54,6 +54,7 @@ class KernelFault(Error):
         offset: int | None = None,
         file: str | None = None,
         line: int | None = None,
+        idle: bool = False,
     ) -> None:
         super().__init__(message)
         self.kernel = kernel
@@ -65,6 +66,8 @@ class KernelFault(Error):
         """Bytes from the start of `argument`; negative before it."""
         self.file = file
         self.line = line
+        self.idle = idle
+        """No kernel was under way: the worker of `isolated` ended for another reason."""
 
 
 class YarpgpuWarning(UserWarning):

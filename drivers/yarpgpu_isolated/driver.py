@@ -83,6 +83,7 @@ class IsolatedDriver(MemoryDriver):
         link = self._ready()
         translated = self._launch_arguments(link, kernel, grid, block, shared, arguments)
         link.launched[kernel.info.name] = None
+        link.launches += 1
         link.post("launch", *translated)
 
     @supervised
@@ -98,6 +99,7 @@ class IsolatedDriver(MemoryDriver):
         if graph.link is not link:
             self._restore_graph(link, graph)
         link.launched.update(graph.names)
+        link.launches += 1
         link.post("replay", graph.number)
 
     def free_graph(self, graph: Graph) -> None:

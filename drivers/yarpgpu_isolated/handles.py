@@ -31,6 +31,8 @@ class Buffer(Handle):
 
 @dataclass(eq=False)
 class Event(Handle):
+    launches: int = 0
+    """How many of its link's launches have ended once it is done."""
     first_asked: float | None = None
     thread: threading.Thread = field(default_factory=threading.current_thread)
 

@@ -63,6 +63,8 @@ class Link:
         self.refusals = Refusals()
         self.launched: dict[str, None] = {}
         """The names of the kernels that may still be running."""
+        self.launches = 0
+        """How many launches and replays there have been."""
         self.pending_events: set[int] = set()
         self.adopted: set[int] = set()
         """The blocks of shared memory that the worker has, by address."""
@@ -201,7 +203,8 @@ class Link:
         return self._blame(f"the worker process {self._process.pid} {how}{during}")
 
     def _blame(self, message: str) -> KernelFault:
-        return KernelFault(message, kernel=next(iter(self.launched)) if len(self.launched) == 1 else None)
+        kernel = next(iter(self.launched)) if len(self.launched) == 1 else None
+        return KernelFault(message, kernel=kernel, idle=not self.launched)
 
     def _lose(self, fault: KernelFault) -> WorkerLost:
         self.fault = fault

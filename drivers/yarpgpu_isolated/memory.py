@@ -164,7 +164,11 @@ class MemoryDriver(Supervisor):
             event.first_asked = event.first_asked or time.monotonic()
             link.listen(event.number, event.first_asked)
         link.refusals.raise_any()
-        return event.number not in link.pending_events
+        if event.number in link.pending_events:
+            return False
+        if event.launches == link.launches:
+            link.launched.clear()
+        return True
 
     @supervised
     def seconds_between(self, start: Event, end: Event) -> float:
@@ -258,7 +262,7 @@ class MemoryDriver(Supervisor):
 
 
 def _post_event(link: Link, name: str, *arguments: Any) -> Event:
-    event = Event(link=link)
+    event = Event(0 if name == "upload_beside" else link.launches, link=link)  # That one waits for no kernel.
     link.pending_events.add(event.number)
     link.post(name, event.number, *arguments)
     link.listen(event.number, time.monotonic())  # Or reports that nobody asks for would fill the mailbox.

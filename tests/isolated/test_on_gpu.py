@@ -42,8 +42,9 @@ def config(cuda_config):
 
 
 @pytest.mark.gpu
-def test_fifty_null_pointer_faults_each_followed_by_a_correct_frame(kernels):
-    dd = yarpgpu.PolyDriver("(device isolated) (subdevice cuda) (timeout 2) (spare true)")
+@pytest.mark.parametrize("spare", ["", "(spare true)"])
+def test_fifty_null_pointer_faults_each_followed_by_a_correct_frame(kernels, spare):
+    dd = yarpgpu.PolyDriver(f"(device isolated) (subdevice cuda) (timeout 2) {spare}")
     if not dd.isValid():
         pytest.skip(str(dd.error))
     with dd:
@@ -101,10 +102,20 @@ def test_an_interrupt_ends_a_kernel_that_nobody_waits_for(config, kernels, compi
         busy(3_000_000_000, threads=1)
         read = array.numpy_async()
         gpu.interrupt()
+        with pytest.raises(KernelFault, match="busy was interrupted"):
+            read.result()
         with pytest.raises(DeviceError, match="lost"):
             read.result()
         assert array.lost
         assert (gpu.execute(program, frame(1)) == frame(1) + 1).all()
+
+
+def test_an_interrupt_after_a_stream_loses_nothing(config, kernels):
+    with yarpgpu.open(config) as gpu:
+        array, frames = gpu.array([1, 2]), [frame(seed, SHAPE) for seed in range(12)]
+        assert np.array_equal(list(gpu.stream(gpu.load(kernels), frames)), np.add(frames, 1))
+        gpu.interrupt()
+        assert array.numpy().tolist() == [1, 2]
 
 
 def test_printf_arrives_and_the_parent_never_starts_cuda(config, kernels, tmp_path, monkeypatch):

@@ -68,7 +68,8 @@ def test_a_worker_that_died_before_the_start_costs_no_frame(device, program):
     wait_until(lambda: not workers())
     pipe, arrived = flow.Pipeline(device, on_fault="drop"), []
     pipe.sink(lambda result: arrived.append(result.numpy()), pipe.stage(program, pipe.source([frame(1)] * 3)))
-    pipe.run()
+    with pytest.warns(YarpgpuWarning, match="no frame under way.*signal 9"):
+        pipe.run()
     assert np.array_equal(arrived, [frame(1) + 1] * 3)
 
 
@@ -83,7 +84,32 @@ def test_a_worker_that_dies_after_the_last_frame_fails_nothing(device):
 
     pipe = flow.Pipeline(device, on_fault="drop")
     pipe.add(Killer())
-    pipe.run()
+    with pytest.warns(YarpgpuWarning, match="no frame under way"):
+        pipe.run()
+    assert device.zeros(2).numpy().tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("place", ["before", "start", "stop"])
+def test_a_fault_that_belongs_to_no_frame_is_not_dropped(device, program, place):
+    def fault_if(now):
+        if now == place:
+            program["store"](None, threads=1)
+
+    class Faulty(flow.Component):
+        def start(self):
+            fault_if("start")
+
+        def process(self):
+            self.end()
+
+        def stop(self):
+            fault_if("stop")
+
+    pipe = flow.Pipeline(device, on_fault="drop")
+    pipe.add(Faulty())
+    fault_if("before")
+    with pytest.raises(KernelFault, match=r"store.*null pointer"):
+        pipe.run()
     assert device.zeros(2).numpy().tolist() == [0, 0]
 
 
@@ -125,6 +151,39 @@ def test_a_kept_frame_that_is_lost_for_good_is_an_error(device, program):
         pipe.run()
 
 
+def test_a_kept_frame_that_is_lost_on_its_way_is_an_error(device, program):
+    def fail(image, out):
+        program["store"](None, threads=1)
+        device.synchronize()
+
+    pipe = flow.Pipeline(device, on_fault="drop")
+    mask = pipe.stage(program, pipe.stage(fail, pipe.source([frame(7)], name="mask")))
+    pipe.sink(lambda *_: None, pipe.source([frame(0)] * 3), mask, join="latest")
+    with pytest.raises(DeviceError, match=r"a fault took a frame in .* has ended without one"):
+        pipe.run()
+
+
+def test_a_kept_frame_that_is_lost_fails_no_stop(device, program):
+    def camera():
+        yield frame(0)
+        wait_until(lambda: arrived)
+        with pytest.raises(KernelFault):
+            device.execute(program, poison())
+        yield frame(1)
+
+    def stop_at_the_last(image, out):
+        if arrived:
+            pipe.stop()
+            wait_until(lambda: mask.done)
+        out.write(image)
+
+    pipe, arrived = flow.Pipeline(device, on_fault="drop"), []
+    mask, images = pipe.add(Mask()), pipe.stage(stop_at_the_last, pipe.source(camera()), inline=False)
+    pipe.sink(lambda image, _: arrived.append(image.numpy()), images, mask, join="latest", name="join")
+    pipe.run()
+    assert (len(arrived), pipe.stats()["join"].faults) == (1, 1)
+
+
 def test_a_kept_frame_that_stays_lost_is_one_warning(device, program):
     with warnings.catch_warnings(record=True) as heard:
         warnings.simplefilter("always", YarpgpuWarning)
@@ -133,11 +192,21 @@ def test_a_kept_frame_that_stays_lost_is_one_warning(device, program):
 
 
 @pytest.mark.filterwarnings("ignore:a fault took")
-def test_a_kept_frame_can_be_sent_again_from_recover(device, program):
+@pytest.mark.parametrize("sender", ["source", "idle stage"])
+def test_a_kept_frame_can_be_sent_again_from_recover(device, program, sender):
     class Resent(Mask):
         def recover(self):
             self.send(frame(8))
 
-    pipe, masks = masked(device, program, lambda pipe: pipe.add(Resent()), lambda masks: len(masks) > 3)
+    class Stage(Resent):
+        inputs = ("in",)
+
+        def process(self, _):
+            self.send(frame(7))
+
+    def mask(pipe):
+        return pipe.add(Resent()) if sender == "source" else pipe.add(Stage(), pipe.add(Mask()))
+
+    pipe, masks = masked(device, program, mask, lambda masks: len(masks) > 3)
     pipe.run()
     assert np.array_equal(masks[:4], [frame(7), *[frame(8)] * 3])

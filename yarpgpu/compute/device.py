@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+import threading
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -208,8 +209,11 @@ class GPUDevice(IGPUDevice):
             self._session.check_live("trim()")
             self._session.trim()
 
-    def interrupt(self) -> None:
-        self._session.interrupt()
+    def interrupt(self, *, abandon: Iterable[threading.Thread] = ()) -> None:
+        threads = list(abandon) if isinstance(abandon, Iterable) else None
+        if threads is None or not all(isinstance(thread, threading.Thread) for thread in threads):
+            raise ArgumentError(f"interrupt: abandon is {describe(abandon)}; pass a list of threads")
+        self._session.interrupt(threads, quietly=bool(threads))
 
     def close(self) -> None:
         stop_watching(self._session)

@@ -94,7 +94,8 @@ class Event(Droppable):
 
     def wait(self) -> None:
         """Block until the device has come to this point."""
-        _wait_until(self.done, self._session)
+        if not self.done():  # This may wait for another thread's call, which Ctrl-C is not to stop.
+            _wait_until(self.done, self._session)
 
     def seconds_since(self, start: Event) -> float:
         """The time from `start` to this event, by the device's clock. Waits for both."""
@@ -151,5 +152,5 @@ def _wait_until(done: Callable[[], bool], session: Session) -> None:
             if waited > _SPIN_SECONDS:
                 time.sleep(min(waited / 16, _LONGEST_NAP))
     except KeyboardInterrupt:
-        session.interrupt()
+        session.interrupt(quietly=True)
         raise

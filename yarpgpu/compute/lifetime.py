@@ -30,7 +30,7 @@ class State:
 
     closed = False
     direct = True
-    """The device is open and no thread is recording: one test, for the quick paths."""
+    """The device is open, and no thread is recording or abandoned: one test, for the quick paths."""
     forked = False
     """It is closed because it belongs to the parent process."""
     exiting = False
@@ -58,7 +58,8 @@ class Lifetime:
         self._backlogs = backlogs
         self._copier = copier
         self._pools = pools
-        self._ended = False
+        self.ended = False
+        """Unlike `state.closed`, this is false while `close` waits for kernels."""
         self._finalizer = weakref.finalize(session, self._end_unasked)
         _all.add(self)
 
@@ -92,7 +93,7 @@ class Lifetime:
 
     def _end(self) -> None:
         with self.lock:
-            if self._ended:
+            if self.ended:
                 return
             self._refuse_calls()
             try:
@@ -120,7 +121,7 @@ class Lifetime:
             backlog.discard()
         while any(thread.is_alive() for thread in self.state.waiters - {threading.current_thread()}):
             time.sleep(1e-4)
-        self._ended = True
+        self.ended = True
         try:
             self._driver.close()
         finally:
@@ -131,10 +132,10 @@ class Lifetime:
         """The other threads are gone. To the device, a call that one of them was in has been interrupted."""
         if not self.is_in_call():
             self.lock._at_fork_reinit()
-        if self._ended or self._driver.capabilities.survives_fork:
+        if self.ended or self._driver.capabilities.survives_fork:
             return
         self._refuse_calls()
-        self.state.forked = self._ended = True
+        self.state.forked = self.ended = True
         # Never freed, nor the session: a library's objects would release what the parent is still using.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object((self, self._finalizer.detach())))
 

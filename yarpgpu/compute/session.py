@@ -9,7 +9,7 @@ import os
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any, TypeVar
 
@@ -80,6 +80,7 @@ class Session:
         self._backlogs = self.backlog, self.uploads, self.downloads
         self.recordings: dict[int, Recording] = {}
         """By thread."""
+        self._abandoned: set[threading.Thread] = set()
         self.reloads = 0
         """Goes up when a kernel's code is replaced."""
         self.shares = False
@@ -98,6 +99,8 @@ class Session:
 
     def check_open(self) -> None:
         if not self.state.closed:
+            if self._abandoned:
+                self._refuse_abandoned()
             return
         if self.state.forked:
             raise DeviceError(
@@ -125,20 +128,26 @@ class Session:
 
     def stop_recording(self) -> Recording:
         recording = self.recordings.pop(threading.get_ident())
-        self.state.direct = not self.recordings and not self.state.closed
+        self._update_direct()
         return recording
 
     def close(self) -> None:
         self._lifetime.close()
 
-    def interrupt(self) -> None:
-        """Stops kernels until it gets the lock, since the next thread in line may launch a hang too."""
+    def interrupt(self, abandon: Collection[threading.Thread] = (), *, quietly: bool = False) -> None:
+        """Stops kernels until it gets the lock, since the next thread in line may launch a hang too.
+
+        With `quietly`, the caller tells of it, so that a fault which no call has got is kept from later ones.
+        """
+        self._abandoned.update(abandon)
+        self._update_direct()
+        lifetime = self._lifetime
         # In a signal handler, the call that it has landed in gets the fault.
-        while not self.closed and self.driver.interrupt() and not self._lifetime.is_in_call():
+        while not lifetime.ended and self.driver.interrupt() and not lifetime.is_in_call():
             if self.lock.acquire(timeout=_SECONDS_TO_STOP):
                 try:
-                    if not self.closed and self.driver.interrupt():
-                        with contextlib.suppress(KernelFault):  # If no call got it, a later one must not.
+                    if not lifetime.ended and self.driver.interrupt() and quietly:
+                        with contextlib.suppress(KernelFault):
                             self.driver.synchronize()
                 finally:
                     self.lock.release()
@@ -207,6 +216,15 @@ class Session:
             if hardware and other is not self and other.capabilities.dlpack_device == hardware:
                 other._trim_if_idle()
 
+    def _update_direct(self) -> None:
+        self.state.direct = not (self.recordings or self._abandoned or self.state.closed)
+
+    def _refuse_abandoned(self) -> None:
+        if threading.current_thread() in self._abandoned:
+            raise DeviceError(f"an interrupt has abandoned this thread, which may use {self.name} no more")
+        self._abandoned.difference_update([each for each in list(self._abandoned) if not each.is_alive()])
+        self._update_direct()
+
     def _trim_if_idle(self) -> None:
         # Waiting for its lock could deadlock with a thread that has run out of memory there.
         if self.lock.acquire(blocking=False):
@@ -239,7 +257,7 @@ def _forget_other_threads() -> None:
     for session in _open_sessions():
         for thread in session.recordings.keys() - {threading.get_ident()}:
             del session.recordings[thread]
-        session.state.direct = not session.recordings
+        session._update_direct()
 
 
 os.register_at_fork(after_in_child=_forget_other_threads)

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 if TYPE_CHECKING:
+    import threading
+
     from numpy.typing import ArrayLike, DTypeLike, NDArray
 
     from yarpgpu.compute import DeviceArray, Program
@@ -173,11 +175,12 @@ class IGPUDevice(ABC):
         """Give the system back the memory that is kept for reuse. Blocks."""
         self.synchronize()
 
-    def interrupt(self) -> None:
+    def interrupt(self, *, abandon: Iterable[threading.Thread] = ()) -> None:
         """Stop the kernels under way, from any thread, if the driver can: `cpu` and `isolated` do.
 
-        It returns once the device is free, and the calls that it stopped raise KernelFault. On `isolated`,
-        device arrays are lost as in any fault.
+        It returns once the device is free. The call that it stopped, or else the next, raises KernelFault.
+        On `isolated`, device arrays are lost as in any fault, unless all kernels had been waited for.
+        The threads in `abandon` get a DeviceError from all later calls, and no later call gets the fault.
         """
         return None
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from yarpgpu.compute import DeviceArray
+from yarpgpu.compute.messages import warn
 from yarpgpu.dev.interfaces import IGPUDevice
 from yarpgpu.errors import DeviceError, Error, KernelFault
 
@@ -21,6 +22,19 @@ class Faults:
         self.drops = drops
         self.restarts = drops and gpu.capabilities.recovers
         """Whether the pipeline goes on after a fault that takes all device memory."""
+        self.first_canary: DeviceArray | None = None
+        """Made before any component starts, so that making it cannot hide the fault of one that has."""
+
+    def raise_pending(self) -> None:
+        """Outside the frames, a kernel's fault has none to drop, and is an error as on other devices."""
+        if not self.restarts:
+            return
+        try:
+            self._gpu.synchronize()
+        except KernelFault as fault:
+            if not fault.idle:
+                raise
+            warn(f"the device was lost while the pipeline had no frame under way: {fault}")
 
     def survives(self, error: Error, canary: DeviceArray | None) -> bool:
         """Where the device `restarts`, `canary` is as old as the component's own arrays."""

@@ -20,19 +20,19 @@ class Feeder:
         self.stopped = False
         self.in_source = False
         """Whether the thread may be waiting for the iterable, which nothing can interrupt."""
-        self._thread = threading.Thread(
+        self.thread = threading.Thread(
             target=contextvars.copy_context().run, args=(work,), name=name, daemon=True
         )
 
     def start(self) -> None:
-        self._thread.start()
+        self.thread.start()
 
     def join(self) -> None:
         """Wait for the thread, but not for a source that has gone silent."""
-        if self._thread is threading.current_thread():  # The garbage collector runs on any.
+        if self.thread is threading.current_thread():  # The garbage collector runs on any.
             return
-        while self._thread.is_alive():
-            self._thread.join(_LONGEST_FRAME_PERIOD)
+        while self.thread.is_alive():
+            self.thread.join(_LONGEST_FRAME_PERIOD)
             if self.in_source:
                 return
 

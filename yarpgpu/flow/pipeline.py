@@ -193,6 +193,7 @@ class Pipeline:
 
     def stop(self) -> None:
         """End the sources. The frames that are under way still arrive. Does not block."""
+        self._supervisor.stopped = True
         for node in self._nodes.values():
             if not node.inlets:
                 node.end()
@@ -251,7 +252,7 @@ class Pipeline:
         try:
             _wait(self._supervisor.finished)
         except KeyboardInterrupt:
-            self.gpu.interrupt()
+            self._supervisor.abandon()
             raise
 
     def _in_order(self) -> list[Node]:

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import math
 import threading
 import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from yarpgpu.compute.messages import warn
 from yarpgpu.errors import ArgumentError, DeviceError, KernelFault
 from yarpgpu.flow.frame import Frame
+from yarpgpu.flow.kept import KeptFrames, is_lost
 from yarpgpu.meter import Meter, active_meter
 
 if TYPE_CHECKING:
     from yarpgpu.compute import DeviceArray
-    from yarpgpu.flow.link import Link
     from yarpgpu.flow.node import Node
 
 
@@ -29,8 +27,7 @@ class Runner:
         self._started = False
         self._canary: DeviceArray | None = None
         """It is lost when the component's own arrays are."""
-        self._waiting_for: dict[Link, tuple[int, float]] = {}
-        """For each input whose kept frame is lost: how many had been sent, and when that was noticed."""
+        self._kept = KeptFrames(node)
 
     def run(self) -> None:
         """The body of the node's thread."""
@@ -84,6 +81,11 @@ class Runner:
         for guest in node.guests:
             guest.runner.finish()
 
+    def must_recover(self) -> bool:
+        """Any thread may ask."""
+        canary = self._canary
+        return canary is not None and canary.lost
+
     def _guarded(self, work: Callable[..., object], *arguments: object) -> None:
         outer = active_meter.set(self._node.meter)
         try:
@@ -100,13 +102,12 @@ class Runner:
         node = self._node
 
         def start() -> None:
-            if node.supervisor.faults.restarts:
-                self._canary = node.supervisor.faults.insist(lambda: node.gpu.empty(1))
             self._started = True
             node.component.start()
 
         with node.lock:
             node.check_running()
+            self._canary = node.supervisor.faults.first_canary
         self._guarded(start)
         node.meter = Meter()
         for guest in node.guests:
@@ -134,17 +135,20 @@ class Runner:
                 frames = join.take()
                 if frames is None:
                     if any(link.ended for link in join.missing()):
+                        self._kept.check_all_came()
                         return
                     if node.ending_since is None:
                         node.sleep(node, _seconds_until(component.wake_at))
-                    continue
-            self._process(frames)
+            if frames is not None:
+                self._process(frames)
+            elif node.ending_since is None and self.must_recover():
+                self._call(lambda: None, ())  # Now, since no frame may come, and others wait for its own.
 
     def _process(self, frames: Sequence[Frame]) -> None:
         node = self._node
         cause = node.cause = frames[0]
         if self._canary is not None:
-            self._check_kept(frames)
+            self._kept.check(frames)
         if self._call(node.component.process, frames):
             node.tally.count(cause._born, time.perf_counter())
         else:
@@ -152,30 +156,13 @@ class Runner:
                 for link in node.join.used_up():
                     link.count_as_dropped()
 
-    def _check_kept(self, frames: Sequence[Frame]) -> None:
-        """A join keeps a frame until the next comes. Once that is lost, every call is dropped."""
-        node = self._node
-        for link, frame in zip(node.links, frames, strict=True):
-            if link in node.join.used_up() or not _is_lost(frame) or _is_lost(frames[0]):
-                continue
-            lost = f"a fault took the newest frame of {link.name}"
-            remedy = "send it again from the sender's `recover`, or as a Message"
-            if link.ended and not link.frames:
-                raise DeviceError(f"{lost}, whose sender has ended; {remedy}")
-            sent, since = self._waiting_for.setdefault(link, (link.sent, time.monotonic()))
-            if sent != link.sent:
-                del self._waiting_for[link]
-            elif time.monotonic() - since >= node.supervisor.patience:
-                self._waiting_for[link] = sent, math.inf
-                warn(f"{lost}, and {node.name} drops all frames until the next comes; {remedy}")
-
     def _call(self, hook: Callable[..., object], frames: Sequence[Frame]) -> bool:
         """Returns False if a fault cost these frames."""
         node = self._node
         if self._canary is not None:
             node.supervisor.faults.insist(self._recover)  # A fault here must not cost the call of `finish`.
         try:
-            if self._canary is not None and any(map(_is_lost, frames)):
+            if self._canary is not None and any(map(is_lost, frames)):
                 node.tally.faults += 1
                 return False
             hook(*frames)
@@ -195,14 +182,10 @@ class Runner:
                         frame._release()
 
     def _recover(self) -> None:
-        if self._canary is not None and self._canary.lost:
+        if self.must_recover():
             canary = self._node.gpu.empty(1)
             self._node.component.recover()
             self._canary = canary
-
-
-def _is_lost(frame: Frame) -> bool:
-    return frame._slot is not None and any(array.lost for array in frame._slot.arrays)
 
 
 def _seconds_until(moment: float | None) -> float:

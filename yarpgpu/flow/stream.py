@@ -99,7 +99,7 @@ class _Stream:
             try:
                 self._feeder.join()
             except KeyboardInterrupt:
-                self._gpu.interrupt()
+                self._gpu.interrupt(abandon=[self._feeder.thread])
                 raise
 
     def _feed(self) -> None:

@@ -31,6 +31,8 @@ class Supervisor:
         self.launched = False
         self.began = False
         """Whether the start went well."""
+        self.stopped = False
+        """Whether the sources were told to end."""
         self.failed = False
         self.error: BaseException | None = None
         """The first, until it has been raised."""
@@ -86,6 +88,10 @@ class Supervisor:
                 each.wake()
             self.notify()
 
+    def abandon(self) -> None:
+        """After `fail`: stop the components' kernels, and keep those that go on from launching more."""
+        self.gpu.interrupt(abandon=list(self._threads.values()))
+
     def _run(self) -> None:
         try:
             self._start()
@@ -97,6 +103,7 @@ class Supervisor:
             for node in self.nodes:
                 if _host_of(node) not in self._threads:
                     node.disconnect()
+        self.faults.first_canary = None
         self.running.set()
         try:
             self._watch()
@@ -105,8 +112,9 @@ class Supervisor:
             self.finished.set()
 
     def _start(self) -> None:
-        if self.faults.restarts:  # A component's `start` cannot be tried again.
-            self.faults.insist(self.gpu.synchronize)
+        self.faults.raise_pending()
+        if self.faults.restarts:
+            self.faults.first_canary = self.faults.insist(lambda: self.gpu.empty(1))
         for node in self.nodes:
             if not node.is_guest:
                 thread = threading.Thread(
@@ -117,6 +125,7 @@ class Supervisor:
         with self.lock:
             self._changed.wait_for(lambda: self.failed or self._ready == len(self._threads))
         if not self.failed:
+            self.faults.raise_pending()
             self.rings.settle()
             self.began = True
 
@@ -167,10 +176,11 @@ class Supervisor:
 
     def _free(self) -> None:
         self.rings.close()
-        try:
-            self.faults.insist(self.gpu.trim)
-        except Error as error:
-            self.fail(error)
+        for step in (self.faults.raise_pending, lambda: self.faults.insist(self.gpu.trim)):
+            try:
+                step()
+            except (Error, Warning) as error:
+                self.fail(error)
 
 
 def _finish_alone(guest: Node) -> None:
