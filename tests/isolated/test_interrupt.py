@@ -117,6 +117,21 @@ def test_an_abandoned_thread_is_refused_and_no_other(device, program):
         device.interrupt(abandon=threading.current_thread())
 
 
+def test_a_thread_that_is_abandoned_before_it_starts(device):
+    def work():
+        try:
+            device.synchronize()
+        except DeviceError as error:
+            errors.append(str(error))
+
+    thread, errors = threading.Thread(target=work), []
+    device.interrupt(abandon=[thread])
+    device.synchronize()
+    thread.start()
+    thread.join()
+    assert "abandoned" in errors[0]
+
+
 def test_ctrl_c_in_a_wait_spares_the_call_of_another_thread(device, program, flags):
     event = device.event()
     with ThreadPoolExecutor() as pool:

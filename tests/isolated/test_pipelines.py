@@ -1,5 +1,6 @@
 """Faults among frames that are under way."""
 
+import itertools
 import os
 import signal
 import time
@@ -126,6 +127,18 @@ class Mask(flow.Component):
         time.sleep(0.01)
 
 
+class Resent(Mask):
+    def recover(self):
+        self.send(frame(8))
+
+
+class ResendingStage(Resent):
+    inputs = ("in",)
+
+    def process(self, _):
+        self.send(frame(7))
+
+
 def masked(device, program, mask, is_over):
     """Frames 2 and later come once frame 1 has faulted. Returns the pipeline, and the masks that arrive."""
     pipe, masks = flow.Pipeline(device, on_fault="drop", patience=0.2), []
@@ -151,16 +164,28 @@ def test_a_kept_frame_that_is_lost_for_good_is_an_error(device, program):
         pipe.run()
 
 
-def test_a_kept_frame_that_is_lost_on_its_way_is_an_error(device, program):
-    def fail(image, out):
-        program["store"](None, threads=1)
-        device.synchronize()
+def lose_the_first(device, program):
+    """A stage."""
+    calls = itertools.count()
 
-    pipe = flow.Pipeline(device, on_fault="drop")
-    mask = pipe.stage(program, pipe.stage(fail, pipe.source([frame(7)], name="mask")))
-    pipe.sink(lambda *_: None, pipe.source([frame(0)] * 3), mask, join="latest")
-    with pytest.raises(DeviceError, match=r"a fault took a frame in .* has ended without one"):
-        pipe.run()
+    def copy(image, out):
+        if not next(calls):
+            program["store"](None, threads=1)
+            device.synchronize()
+        out.write(image)
+
+    return copy
+
+
+@pytest.mark.parametrize("sender", ["ends", "stays"])
+def test_a_kept_frame_that_is_lost_on_its_way_is_a_warning(device, program, sender):
+    pipe = flow.Pipeline(device, on_fault="drop", patience=0.2)
+    mask = pipe.source([frame(7)], name="mask") if sender == "ends" else pipe.add(Mask())
+    mask = pipe.stage(program, pipe.stage(lose_the_first(device, program), mask))
+    pipe.sink(lambda *_: None, pipe.source([frame(0)]), mask, join="latest")
+    with pytest.warns(YarpgpuWarning, match="can process nothing .* a fault took one in copy") as heard, pipe:
+        wait_until(lambda: heard)
+    assert len(heard) == 1
 
 
 def test_a_kept_frame_that_is_lost_fails_no_stop(device, program):
@@ -194,19 +219,23 @@ def test_a_kept_frame_that_stays_lost_is_one_warning(device, program):
 @pytest.mark.filterwarnings("ignore:a fault took")
 @pytest.mark.parametrize("sender", ["source", "idle stage"])
 def test_a_kept_frame_can_be_sent_again_from_recover(device, program, sender):
-    class Resent(Mask):
-        def recover(self):
-            self.send(frame(8))
-
-    class Stage(Resent):
-        inputs = ("in",)
-
-        def process(self, _):
-            self.send(frame(7))
-
     def mask(pipe):
-        return pipe.add(Resent()) if sender == "source" else pipe.add(Stage(), pipe.add(Mask()))
+        return pipe.add(Resent()) if sender == "source" else pipe.add(ResendingStage(), pipe.add(Mask()))
 
     pipe, masks = masked(device, program, mask, lambda masks: len(masks) > 3)
     pipe.run()
     assert np.array_equal(masks[:4], [frame(7), *[frame(8)] * 3])
+
+
+@pytest.mark.filterwarnings("ignore:.*a fault took")
+def test_a_kept_frame_that_is_lost_on_its_way_can_be_sent_again(device, program):
+    def camera():
+        while not masks:
+            yield frame(0)
+
+    pipe, masks = flow.Pipeline(device, on_fault="drop"), []
+    mask = pipe.stage(lose_the_first(device, program), pipe.add(ResendingStage(), pipe.add(Mask())))
+    pipe.sink(lambda _, mask: masks.append(mask.numpy()), pipe.source(camera()), mask, join="latest")
+    with pipe:
+        wait_until(lambda: masks)
+    assert (masks[0] == frame(8)).all()

@@ -222,7 +222,7 @@ class Session:
     def _refuse_abandoned(self) -> None:
         if threading.current_thread() in self._abandoned:
             raise DeviceError(f"an interrupt has abandoned this thread, which may use {self.name} no more")
-        self._abandoned.difference_update([each for each in list(self._abandoned) if not each.is_alive()])
+        self._abandoned -= {each for each in list(self._abandoned) if each.ident and not each.is_alive()}
         self._update_direct()
 
     def _trim_if_idle(self) -> None:

@@ -181,6 +181,7 @@ class IGPUDevice(ABC):
         It returns once the device is free. The call that it stopped, or else the next, raises KernelFault.
         On `isolated`, device arrays are lost as in any fault, unless all kernels had been waited for.
         The threads in `abandon` get a DeviceError from all later calls, and no later call gets the fault.
+        While one of them lives, all launches take a slower path.
         """
         return None
 

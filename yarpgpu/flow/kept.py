@@ -23,6 +23,8 @@ class KeptFrames:
         self._node = node
         self._waiting_for: dict[Link, tuple[int, float]] = {}
         """For each input whose kept frame is lost: how many had been sent, and when that was noticed."""
+        self._first_due: dict[Link, float] = {}
+        """For each input whose first frame may be lost: when to say so."""
 
     def check(self, frames: Sequence[Frame]) -> None:
         """Before a call with these."""
@@ -31,9 +33,9 @@ class KeptFrames:
             if link in node.join.used_up() or not is_lost(frame) or is_lost(frames[0]):
                 continue
             lost = f"a fault took the newest frame of {link.name}"
-            if self._ended_by_itself(link):
+            # After `stop`, only the frames under way are left to lose, as in any fault.
+            if link.ended and not link.frames and not node.supervisor.stopped:
                 raise DeviceError(f"{lost}, whose sender has ended; {_REMEDY}")
-            _wake_to_recover(link)
             sent, since = self._waiting_for.setdefault(link, (link.sent, time.monotonic()))
             if sent != link.sent:
                 del self._waiting_for[link]
@@ -41,38 +43,34 @@ class KeptFrames:
                 self._waiting_for[link] = sent, math.inf
                 warn(f"{lost}, and {node.name} drops all frames until the next comes; {_REMEDY}")
 
-    def check_all_came(self) -> None:
-        """Once an input that the join waits for has ended. Needs the pipeline's lock."""
-        join = self._node.join
-        for link in join.missing():
-            if self._ended_by_itself(link) and link not in join.used_up():
-                for sender in _senders(link):
-                    if sender.tally.faults:
-                        raise DeviceError(
-                            f"a fault took a frame in {sender.name}, and {link.name} has ended without one, "
-                            f"so {self._node.name} can process nothing; {_REMEDY}"
-                        )
+    def check_missing(self, missing: Sequence[Link]) -> float | None:
+        """While the join waits for these inputs. Returns when to ask again, if that is needed.
 
-    def _ended_by_itself(self, link: Link) -> bool:
-        """After `stop`, only the frames under way are left to lose, as in any fault."""
-        return link.ended and not link.frames and not self._node.supervisor.stopped
+        It only warns, since a sender may rightly send nothing.
+        """
+        node, now = self._node, time.monotonic()
+        for link in missing:
+            if link in node.join.used_up() or not (hit := _faulty_sender(link)):
+                continue
+            due = self._first_due.setdefault(link, now + node.supervisor.patience)
+            if due < math.inf and (link.ended or now >= due):
+                self._first_due[link] = math.inf
+                warn(
+                    f"{node.name} can process nothing before a frame comes from {link.name}, and a fault "
+                    f"took one in {hit.name}; if that was the only one, {_REMEDY}"
+                )
+        return min((due for due in self._first_due.values() if now < due < math.inf), default=None)
 
 
 def is_lost(frame: Frame) -> bool:
     return frame._slot is not None and any(array.lost for array in frame._slot.arrays)
 
 
-def _wake_to_recover(link: Link) -> None:
-    for sender in _senders(link):
-        if sender.runner.must_recover():
-            with sender.lock:
-                if sender.waiting is sender:
-                    sender.wake()
-
-
-def _senders(link: Link) -> list[Node]:
-    """All that feed it, nearest first."""
+def _faulty_sender(link: Link) -> Node | None:
+    """The nearest of all that feed it."""
     found = [link.sender]
     for node in found:
+        if node.tally.faults:
+            return node
         found += [each.sender for each in node.links if each.sender not in found]
-    return found
+    return None

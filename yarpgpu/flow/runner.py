@@ -27,6 +27,8 @@ class Runner:
         self._started = False
         self._canary: DeviceArray | None = None
         """It is lost when the component's own arrays are."""
+        self._alerted = False
+        """Whether some component has met a fault since this one last waited for input."""
         self._kept = KeptFrames(node)
 
     def run(self) -> None:
@@ -81,11 +83,6 @@ class Runner:
         for guest in node.guests:
             guest.runner.finish()
 
-    def must_recover(self) -> bool:
-        """Any thread may ask."""
-        canary = self._canary
-        return canary is not None and canary.lost
-
     def _guarded(self, work: Callable[..., object], *arguments: object) -> None:
         outer = active_meter.set(self._node.meter)
         try:
@@ -125,7 +122,7 @@ class Runner:
 
     def _serve(self) -> None:
         node = self._node
-        component, join = node.component, node.join
+        component, join, drops = node.component, node.join, node.supervisor.faults.drops
         while node.ending_since is None:
             if component.wake_at is not None and component.wake_at <= time.monotonic():
                 component.wake_at = None
@@ -134,15 +131,18 @@ class Runner:
             with node.lock:
                 frames = join.take()
                 if frames is None:
-                    if any(link.ended for link in join.missing()):
-                        self._kept.check_all_came()
+                    missing, wake_at = join.missing(), component.wake_at
+                    if drops and (due := self._kept.check_missing(missing)):
+                        wake_at = due if wake_at is None else min(due, wake_at)
+                    if any(link.ended for link in missing):
                         return
-                    if node.ending_since is None:
-                        node.sleep(node, _seconds_until(component.wake_at))
+                    if node.ending_since is None and not self._alerted:
+                        node.sleep(node, _seconds_until(wake_at))
+                    alerted, self._alerted = self._alerted, False
             if frames is not None:
                 self._process(frames)
-            elif node.ending_since is None and self.must_recover():
-                self._call(lambda: None, ())  # Now, since no frame may come, and others wait for its own.
+            elif alerted and node.ending_since is None:
+                self._call(lambda: None, ())  # It recovers now: a join may wait for what it then sends.
 
     def _process(self, frames: Sequence[Frame]) -> None:
         node = self._node
@@ -163,14 +163,14 @@ class Runner:
             node.supervisor.faults.insist(self._recover)  # A fault here must not cost the call of `finish`.
         try:
             if self._canary is not None and any(map(is_lost, frames)):
-                node.tally.faults += 1
+                self._count_fault()
                 return False
             hook(*frames)
             return True
         except (KernelFault, DeviceError) as error:
             if not node.supervisor.faults.survives(error, self._canary):
                 raise
-            node.tally.faults += 1
+            self._count_fault()
             return False
         finally:
             with node.lock:
@@ -181,8 +181,16 @@ class Runner:
                     if not (frame := node.acquired.pop())._held:
                         frame._release()
 
+    def _count_fault(self) -> None:
+        with self._node.lock:
+            self._node.tally.faults += 1
+            for node in self._node.supervisor.nodes:
+                node.runner._alerted = True
+                if node.waiting is node:
+                    node.wake()
+
     def _recover(self) -> None:
-        if self.must_recover():
+        if self._canary is not None and self._canary.lost:
             canary = self._node.gpu.empty(1)
             self._node.component.recover()
             self._canary = canary

@@ -43,6 +43,8 @@ class Supervisor:
         self._changed = threading.Condition(self.lock)
         self.nodes: Sequence[Node] = ()
         self._threads: dict[Node, threading.Thread] = {}
+        self._left: list[threading.Thread] = []
+        """Those of the sources that it no longer waits for."""
         self._ready = 0
         self._ending: dict[Node, tuple[int, float]] = {}
         """For each source that should end: how many frames it had sent, and since when it is overdue."""
@@ -90,7 +92,7 @@ class Supervisor:
 
     def abandon(self) -> None:
         """After `fail`: stop the components' kernels, and keep those that go on from launching more."""
-        self.gpu.interrupt(abandon=list(self._threads.values()))
+        self.gpu.interrupt(abandon=[*self._threads.values(), *self._left])
 
     def _run(self) -> None:
         try:
@@ -156,7 +158,7 @@ class Supervisor:
         for node in list(self._threads):
             if node.may_be_left and node.ending_since is not None and self._is_overdue(node, now):
                 _log.info("%s does not return, so the pipeline ends without it", node.name)
-                del self._threads[node]
+                self._left.append(self._threads.pop(node))
                 guests, node.guests = node.guests, []
                 node.disconnect()
                 for guest in guests:
