@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 
@@ -35,6 +36,12 @@ def private_cache(tmp_path_factory):
     """Tests start from an empty cache, which xdist's workers share, and leave the user's alone."""
     run = tmp_path_factory.getbasetemp()
     os.environ["YARPGPU_CACHE"] = str((run.parent if "PYTEST_XDIST_WORKER" in os.environ else run) / "cache")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ctrl_c_works():
+    """A background job inherits an ignored SIGINT, and would pass that on to the tests' processes."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", params=CUDA_CONFIGS)

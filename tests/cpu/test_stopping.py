@@ -64,14 +64,9 @@ def test_ctrl_c(checked, grid):
         pressed.append(time.monotonic())
         os.kill(os.getpid(), signal.SIGINT)
 
-    # A process that was started in the background inherits a SIGINT that is ignored.
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        watcher = when_running(flag, press)
-        with pytest.raises(KeyboardInterrupt):
-            program["polling"](flag, grid=grid, block=64)
-    finally:
-        signal.signal(signal.SIGINT, before)
+    watcher = when_running(flag, press)
+    with pytest.raises(KeyboardInterrupt):
+        program["polling"](flag, grid=grid, block=64)
     assert time.monotonic() - pressed[0] < PATIENCE
     watcher.join()
     assert still_works(program)

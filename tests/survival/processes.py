@@ -16,9 +16,8 @@ KERNELS = Path(__file__).with_name("kernels.cu")
 def run(function, **arguments):
     """Call a test module's function in a new process, which keeps the result until it exits."""
     script = f"""if True:
-        import inspect, signal, warnings
+        import inspect, warnings
         from survival.{Path(function.__code__.co_filename).stem} import {function.__name__} as function
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits an ignored one.
         warnings.filterwarnings("ignore", ".*use of fork", DeprecationWarning)
         kept = inspect.unwrap(function)(**{arguments!r})
     """
