@@ -9,6 +9,8 @@ WITH ?=
 BIN := $(VENV)/bin
 BENCHMARKS ?= command cpu_kernels cpu_overheads gpu_execute gpu_launch gpu_examples gpu_stream flow_overheads \
 	flow_memory opencl_execute opengl_execute isolated leaks limits ray_workers
+# How many sanitizers run side by side, each on its share of the tests.
+SHARES ?= 8
 PICTURE ?= out/picture.png
 
 .PHONY: demo test lint sanitize bench progs clean
@@ -29,10 +31,14 @@ lint: $(VENV)/.with-lint
 # The CUDA tests under NVIDIA's memory checker, but for those that go wrong on purpose. docs/cuda-driver.md
 # gives the reason for each option.
 sanitize: $(VENV)/.with-$(CUDA) $(VENV)/.with-test
+	$(MAKE) --jobs --keep-going --output-sync $(addprefix sanitize-share-,$(shell seq $(SHARES)))
+
+sanitize-share-%:
 	YARPGPU_TEST_PATIENCE=1200 compute-sanitizer --tool memcheck --target-processes all \
-		--error-exitcode 1 --show-backtrace no --max-connections 64 \
+		--error-exitcode 1 --show-backtrace no --max-connections 64 --port $$((49152 + 64 * $*)) \
 		--suppressions tests/sanitizer-suppressions.xml \
-		$(BIN)/python -m pytest -m 'gpu and not provokes' -k 'not opencl and not opengl' $(ARGS)
+		$(BIN)/python -m pytest -m 'gpu and not provokes' -k 'not opencl and not opengl' \
+		--share $* $(SHARES) $(ARGS)
 
 # The CPU benchmarks need PoCL and Mesa, and the GPU ones CuPy and PyCUDA. See docs/benchmarks.md.
 bench: $(VENV)/.with-$(CUDA) $(VENV)/.with-bench

@@ -12,9 +12,24 @@ CUDA_CONFIGS = [
 ]
 
 
-def pytest_collection_modifyitems(items):
-    """The longest go first, so that no worker is left with them at the end."""
+def pytest_addoption(parser):
+    parser.addoption(
+        "--share",
+        nargs=2,
+        type=int,
+        default=(1, 1),
+        metavar=("K", "N"),
+        help="of the selected tests, run the K-th and every N-th after it",
+    )
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(config, items):
+    # The longest go first, so that no worker is left with them at the end.
     items.sort(key=lambda item: item.path.name != "test_inside.py")
+    yield  # -m and -k select.
+    share, shares = config.getoption("share")
+    items[:] = items[share - 1 :: shares]
 
 
 @pytest.hookimpl(wrapper=True)
