@@ -30,6 +30,7 @@ def leave_room(gpu, nbytes):
         resource.setrlimit(resource.RLIMIT_AS, (mapped + nbytes,) * 2)
         return
     cuda, context, free = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p(), ctypes.c_size_t()
+    assert not cuda.cuInit(0)  # The parent of an isolated worker has not.
     assert not cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
     assert not cuda.cuCtxSetCurrent(context)
     assert not cuda.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(ctypes.c_size_t()))
