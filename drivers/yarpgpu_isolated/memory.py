@@ -152,7 +152,8 @@ class MemoryDriver(Supervisor):
 
     def upload_beside(self, destination: Span, source: Bytes, after: Event | None) -> Any:
         earlier = after.number if after and after.link is self._link else None
-        event = self._start_copy("upload_beside", source, destination, earlier)
+        if event := self._start_copy("upload_beside", source, destination, earlier):
+            event.launches = 0  # It waits for no kernel.
         return event or super().upload_beside(destination, source, after)
 
     @supervised
@@ -262,7 +263,7 @@ class MemoryDriver(Supervisor):
 
 
 def _post_event(link: Link, name: str, *arguments: Any) -> Event:
-    event = Event(0 if name == "upload_beside" else link.launches, link=link)  # That one waits for no kernel.
+    event = Event(link.launches, link=link)
     link.pending_events.add(event.number)
     link.post(name, event.number, *arguments)
     link.listen(event.number, time.monotonic())  # Or reports that nobody asks for would fill the mailbox.
