@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from yarpgpu import ImageError, read_image, write_image
-from yarpgpu.base.pixels import PIXEL_TYPES
+from yarpgpu.base.pixels import PLAIN_TYPES
 from yarpgpu.media.images import from_pillow, to_pillow
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -53,7 +53,7 @@ def check_every_type(path, colour, alpha=1.0):
     rgb = np.broadcast_to(colour, (*colour.shape[:2], 3))
     gray = rgb @ [0.299, 0.587, 0.114]
     by_channels = {1: gray, 3: rgb, 4: np.dstack([rgb, np.broadcast_to(alpha, gray.shape)])}
-    for name, pixel in PIXEL_TYPES.items():
+    for name, pixel in PLAIN_TYPES.items():
         image = read_image(path, name)
         assert image.dtype == pixel.dtype and image.flags.writeable and image.flags.c_contiguous
         white, tolerance = (1, 1e-6) if pixel.dtype.kind == "f" else (np.iinfo(pixel.dtype).max, 0.51)
@@ -129,10 +129,10 @@ def test_exif_orientation(tmp_path, orientation):
 
 
 @pytest.mark.parametrize("mode", Image.MODES)
-@pytest.mark.parametrize("name", PIXEL_TYPES)
+@pytest.mark.parametrize("name", PLAIN_TYPES)
 def test_every_pillow_mode_converts(mode, name):
     array = from_pillow(Image.new(mode, (3, 2)), name)
-    assert (array.shape, array.dtype) == (PIXEL_TYPES[name].shape(3, 2), PIXEL_TYPES[name].dtype)
+    assert (array.shape, array.dtype) == (PLAIN_TYPES[name].shape(3, 2), PLAIN_TYPES[name].dtype)
 
 
 def test_modes_i_and_f_are_scaled_or_refused():
@@ -155,7 +155,7 @@ def test_modes_i_and_f_are_scaled_or_refused():
     ],
 )
 def test_lossless_round_trip_of_a_strided_array(tmp_path, name, suffix):
-    pixel = PIXEL_TYPES[name]
+    pixel = PLAIN_TYPES[name]
     array = noise(*pixel.shape(7, 10), dtype=np.uint16).astype(pixel.dtype)[::-2].swapaxes(0, 1)
     write_image(tmp_path / f"a{suffix}", array)
     equal(read_image(tmp_path / f"a{suffix}", name), array)

@@ -5,7 +5,7 @@ import pytest
 
 import yarpgpu
 from yarpgpu import ArgumentError, ProgramError, flow
-from yarpgpu.base.pixels import PIXEL_TYPES
+from yarpgpu.base.pixels import PLAIN_TYPES
 from yarpgpu.driver import Driver, ImageLayout, Span
 from yarpgpu.program.files import shipped_names
 from yarpgpu_opengl.dispatcher import draws_well
@@ -70,7 +70,7 @@ def test_coordinates_start_at_the_top_left(gl):
     assert np.array_equal(gl.execute(program, image), np.dstack([y, x + 16 * y, shifted]))
 
 
-@pytest.mark.parametrize("pixel", PIXEL_TYPES.values(), ids=PIXEL_TYPES)
+@pytest.mark.parametrize("pixel", PLAIN_TYPES.values(), ids=PLAIN_TYPES)
 def test_every_pixel_type_is_exact_at_odd_widths(config, pixel):
     with yarpgpu.open(f"{config} (type {pixel.name})") as device:
         mirror = shader(device, "colour = texture(image, vec2(1 - uv.x, uv.y));")

@@ -31,7 +31,7 @@ KINDS = (
     ImageKind("ImageRgba", "rgba", PIXEL_TYPES["rgba"]),
     ImageKind("ImageFloat", "dec", PIXEL_TYPES["mono_float"]),
     ImageKind("ImageRgbFloat", "rgb.", PIXEL_TYPES["rgb_float"]),
-    ImageKind("ImageInt", "int", PixelType("int", np.dtype(np.int32), 1)),
+    ImageKind("ImageInt", "int", PixelType("int", np.dtype(np.int32), 1, "mono")),
 )
 NAMES = ", ".join(kind.pixel.name for kind in KINDS)
 _BY_VOCAB = {kind.vocab: kind for kind in KINDS}

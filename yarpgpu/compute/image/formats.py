@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from yarpgpu.base.pixels import PIXEL_TYPES, PixelType
+from yarpgpu.base.pixels import PIXEL_TYPES, PLAIN_TYPES, PixelType
 from yarpgpu.compute.image.settings import Settings
 from yarpgpu.compute.launch.arguments import Pointer
 from yarpgpu.errors import ArgumentError
@@ -135,6 +135,6 @@ class Format:
 def _named(dtype: np.dtype[Any] | None, bpp: int | None) -> list[str]:
     return [
         pixel.name
-        for pixel in PIXEL_TYPES.values()
+        for pixel in PLAIN_TYPES.values()
         if (dtype is None or pixel.dtype == dtype) and bpp in (None, pixel.bpp)
     ]

@@ -6,14 +6,11 @@ import operator
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from yarpgpu.base.pixels import PIXEL_TYPES
+from yarpgpu.base.pixels import PIXEL_TYPES, pixel_type
 from yarpgpu.errors import ArgumentError, ConfigError, Error
 
 DEFAULT_SIDE = 256
 """YARP's width and height, where the config gives none."""
-
-# YARP names pixel types by vocabs: up to four letters in an int. These are the ones not spelled as ours are.
-_VOCABS = {"mo16": "mono16", "dec": "mono_float", "rgb.": "rgb_float"}
 
 
 class Settings(NamedTuple):
@@ -74,9 +71,7 @@ def _config_count(config: Mapping[str, Any], key: str) -> int | None:
 
 
 def _type_name(value: Any, place: str, error: type[Error]) -> str:
-    name = value
-    if type(value) is int and 0 < value < 1 << 32:
-        name = value.to_bytes(4, "little").rstrip(b"\0").decode("latin-1")
-    if isinstance(name, str) and (name := _VOCABS.get(name.lower(), name.lower())) in PIXEL_TYPES:
-        return str(name)
-    raise error(f"{place}: {value!r} is not a pixel type; use one of {', '.join(PIXEL_TYPES)}")
+    try:
+        return pixel_type(value).name
+    except ArgumentError as unknown:
+        raise error(f"{place}: {unknown}") from None
