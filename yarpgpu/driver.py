@@ -38,6 +38,7 @@ from yarpgpu.contract import (
     SupportsGraphs,
     SupportsHostMemory,
     SupportsRecovery,
+    SupportsRowCopies,
     Target,
     VariableInfo,
 )
@@ -104,6 +105,7 @@ __all__ = [
     "SupportsGraphs",
     "SupportsHostMemory",
     "SupportsRecovery",
+    "SupportsRowCopies",
     "Target",
     "VariableInfo",
     "Wrapper",
@@ -122,7 +124,8 @@ __all__ = [
 def span_of(array: object, place: str) -> Span:
     """The memory of a device array, valid while the array is kept. `place` is what messages call the caller.
 
-    Raises ArgumentError for anything else, for a revoked array, and while the thread is recording.
+    Raises ArgumentError for anything else, for a revoked array, for a view with gaps between its rows, and
+    while the thread is recording.
     """
     from yarpgpu.compute.memory.array import checked_span  # A driver starts sooner without the core.
 

@@ -17,7 +17,8 @@ from yarpgpu.compute.image.request import is_array
 from yarpgpu.compute.image.settings import Settings
 from yarpgpu.compute.launch.plan import Layout
 from yarpgpu.compute.launch.prepared import Launch
-from yarpgpu.compute.memory.array import DeviceArray, allocate, check_writable
+from yarpgpu.compute.memory.array import DeviceArray, allocate
+from yarpgpu.compute.memory.values import check_writable
 from yarpgpu.compute.state import ProgramState, as_tuple
 from yarpgpu.errors import ArgumentError
 from yarpgpu.rehearsal.proposals.roles import Roles

@@ -26,12 +26,10 @@ from yarpgpu.compute.memory.array import (
     as_device_array,
     as_source,
     is_foreign,
-    parse_dtype,
-    parse_shape,
     storage_of,
 )
 from yarpgpu.compute.memory.futures import Event
-from yarpgpu.compute.memory.values import convert_array
+from yarpgpu.compute.memory.values import convert_array, parse_dtype, parse_shape
 from yarpgpu.compute.program import Program, state_of
 from yarpgpu.compute.session.session import Session
 from yarpgpu.compute.state import ProgramState
@@ -227,7 +225,7 @@ class IGPUDevice:
         return array
 
     def asarray(self, array: Any, *, stream: Any = None) -> DeviceArray:
-        """Another library's contiguous array as a device array, with no copy.
+        """Another library's array as a device array, with no copy. Its rows may have gaps between them.
 
         Every call that uses it runs after the work on that library's current CUDA stream, or on `stream` if
         given, and before its later work. It also waits for the stream that was current at the array's last

@@ -13,7 +13,8 @@ from yarpgpu.compute.execute import explain
 from yarpgpu.compute.launch.geometry import parse_dim3
 from yarpgpu.compute.launch.kernel import Kernel, Size
 from yarpgpu.compute.launch.plan import Layout
-from yarpgpu.compute.memory.array import Shape, parse_dtype, parse_shape
+from yarpgpu.compute.memory.array import Shape
+from yarpgpu.compute.memory.values import parse_dtype, parse_shape
 from yarpgpu.compute.state import ProgramState, as_tuple
 from yarpgpu.errors import ArgumentError, Error
 

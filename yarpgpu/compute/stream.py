@@ -158,7 +158,9 @@ class _Stream:
             results = slot.results
         else:
             results = self._run(values)
-        outcome = [each.numpy_async(overlap=True) if type(each) is DeviceArray else each for each in results]
+        outcome = [
+            each.numpy_async(overlap=True) if isinstance(each, DeviceArray) else each for each in results
+        ]
         slot.read = outcome[-1] if isinstance(outcome[-1], Future) else None
         return outcome
 

@@ -36,5 +36,6 @@ from yarpgpu.contract.protocols import (
     SupportsGraphs,
     SupportsHostMemory,
     SupportsRecovery,
+    SupportsRowCopies,
 )
 from yarpgpu.contract.text import Compiled, SourceText

@@ -31,7 +31,8 @@ Argument: TypeAlias = Span | bytes
 class Call(NamedTuple):
     """One recorded call of a driver's method, for `make_graph`."""
 
-    method: Literal["launch", "copy", "clear"]
+    method: Literal["launch", "copy", "clear", "copy_rows"]
+    """The last only for a driver that declares `graphs_copy_rows`."""
     arguments: tuple[Any, ...]
 
 
@@ -71,6 +72,8 @@ class Capabilities:
     """`map_host` can succeed on this device. If not, `execute` does not call it."""
     checks_bounds: bool = False
     """An access outside an argument raises KernelFault and changes nothing. If not, the core checks."""
+    graphs_copy_rows: bool = False
+    """`make_graph` takes calls of `copy_rows`. If not, the core records a `copy` for each row."""
 
 
 class DeviceDriver(ABC):

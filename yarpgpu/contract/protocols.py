@@ -104,6 +104,30 @@ class SupportsFastLaunch(Driver):
         self.download(host, span)
 
 
+class SupportsRowCopies(Driver):
+    """For a device that copies a rectangle faster than row by row."""
+
+    def copy_rows(
+        self,
+        destination: Span,
+        source: Span,
+        rows: int,
+        width: int,
+        destination_pitch: int,
+        source_pitch: int,
+    ) -> None:
+        """Copy `rows` > 0 rows of `width` > 0 bytes, and leave the bytes between the rows alone.
+
+        A pitch is the bytes from one row's start to the next, at least `width`, with any alignment. Each span
+        runs from the start of its first row to the end of its last, and the two do not overlap.
+        """
+        for row in range(rows):
+            self.copy(
+                Span(destination.buffer, destination.offset + row * destination_pitch, width),
+                Span(source.buffer, source.offset + row * source_pitch, width),
+            )
+
+
 class SupportsGraphs(Driver):
     """For a device that replays recorded calls faster than one by one."""
 
@@ -223,6 +247,7 @@ class FullDriver(
     SupportsCompiling,
     SupportsHostMemory,
     SupportsFastLaunch,
+    SupportsRowCopies,
     SupportsGraphs,
     SupportsEvents,
     SupportsRecovery,

@@ -15,7 +15,8 @@ from yarpgpu.plugins.opening import open_subdevice
 # Optional methods, and the basic ones whose work they do. A subclass that overrides a basic one would miss
 # that work if the optional one were forwarded, so it gets the contract's default, which calls the basic one.
 _SHORTCUTS = {
-    ("make_graph", "replay", "free_graph"): ("launch", "copy", "clear"),
+    ("make_graph", "replay", "free_graph"): ("launch", "copy", "clear", "copy_rows"),
+    ("copy_rows",): ("copy",),
     ("round_trip",): ("upload", "clear", "launch", "download"),
     ("upload_beside",): ("upload",),
     ("start_download",): ("download",),
@@ -71,6 +72,8 @@ class Wrapper(FullDriver):
         self.capabilities = self.subdevice.capabilities
         if self._overrides("launch") and not self._overrides("launch_packed"):
             self.capabilities = dataclasses.replace(self.capabilities, packed_launch=False)
+        if self._overrides("make_graph") and type(self).make_graph is not FullDriver.make_graph:
+            self.capabilities = dataclasses.replace(self.capabilities, graphs_copy_rows=False)
         return True
 
 

@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from yarpgpu.base.hostmemory import Array
-from yarpgpu.compute.memory.array import parse_dtype
 from yarpgpu.compute.memory.records import Record
 from yarpgpu.compute.memory.transfers import Transfers
-from yarpgpu.compute.memory.values import element_dtype, pack_variable
+from yarpgpu.compute.memory.values import element_dtype, pack_variable, parse_dtype
 from yarpgpu.compute.session.module import LoadedModule
 from yarpgpu.contract import Span, VariableInfo
 from yarpgpu.errors import ArgumentError, DeviceError, ProgramError

@@ -13,6 +13,7 @@ import numpy as np
 from yarpgpu.base import cache
 from yarpgpu.base.hostmemory import Array
 from yarpgpu.compute.launch.entry import Entry
+from yarpgpu.compute.memory.storage import Storage
 from yarpgpu.contract import Dim3, Span
 from yarpgpu.errors import DeviceError, ProgramError
 from yarpgpu.rehearsal import finding
@@ -176,8 +177,13 @@ class Rehearser:
         return outline
 
 
-def first_bytes(entry: Entry, memory: Span | Array, most: int = MOST_TABLE) -> Array:
+def first_bytes(entry: Entry, memory: Span | Storage | Array, most: int = MOST_TABLE) -> Array:
     """A copy. Reading is no part of what a graph records."""
+    if isinstance(memory, Storage):
+        data = first_bytes(entry, memory.span, memory.span.nbytes if memory.padded else most)
+        if not memory.padded:
+            return data
+        memory = np.ndarray(memory.shape, memory.dtype, data, 0, memory.padded)
     if isinstance(memory, np.ndarray):
         values = memory.flat[: most // memory.itemsize]
         return values.astype(values.dtype.newbyteorder("=")).view(np.uint8)

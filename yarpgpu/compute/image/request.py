@@ -16,7 +16,7 @@ from yarpgpu.compute.image import layouts, shaders
 from yarpgpu.compute.image.fragment import Fragment
 from yarpgpu.compute.image.rehearsing import first_bytes
 from yarpgpu.compute.image.settings import Settings
-from yarpgpu.compute.launch.arguments import HostArgument
+from yarpgpu.compute.launch.arguments import HostArgument, PaddedArgument
 from yarpgpu.compute.launch.plan import Layout
 from yarpgpu.compute.launch.structs import Struct, fields_of
 from yarpgpu.compute.memory.array import DeviceArray, is_foreign, storage_of
@@ -220,8 +220,8 @@ class Request:
             return Table((1 << 40,), 1, _NO_CONTENTS)
         else:
             checked = np.ones(1, dtype or np.uint8).tobytes().ljust(parameter.size, b"\0")
-        if isinstance(checked, HostArgument | DeviceArray):
-            array = checked.array if isinstance(checked, HostArgument) else checked
+        if isinstance(checked, HostArgument | PaddedArgument | DeviceArray):
+            array = checked if isinstance(checked, DeviceArray) else checked.array
             return layouts.as_pixels(Layout(array.shape, native(array.dtype)), width, height) or self._table(
                 array
             )
@@ -234,6 +234,6 @@ class Request:
     def _table(self, array: Any) -> Table:
         if isinstance(array, Layout):
             return Table(array.shape, array.dtype.itemsize, _NO_CONTENTS)
-        memory = storage_of(array).span if isinstance(array, DeviceArray) else array
+        memory = storage_of(array) if isinstance(array, DeviceArray) else array
         contents = functools.cache(partial(first_bytes, self.fragment.entry, memory))
         return Table(array.shape, array.dtype.itemsize, contents)

@@ -38,7 +38,15 @@ class HostArgument(NamedTuple):
     place: str
 
 
-Checked: TypeAlias = bytes | DeviceArray | HostArgument | Struct
+class PaddedArgument(NamedTuple):
+    """A device array with gaps between its rows, of which the kernel will get a packed copy."""
+
+    array: DeviceArray
+    const: bool
+    place: str
+
+
+Checked: TypeAlias = bytes | DeviceArray | HostArgument | PaddedArgument | Struct
 Converter: TypeAlias = Callable[[Any], Checked]
 
 
@@ -64,7 +72,7 @@ class Pointer:
             if storage_of(value).dtype is not self.plain_dtype:
                 self.check_elements(storage_of(value).shape, storage_of(value).dtype)
             self.check_memory(value, written=not self.const)
-            return value
+            return PaddedArgument(value, self.const, self.place) if storage_of(value).padded else value
         if isinstance(value, np.ndarray):
             self.check_elements(value.shape, native(value.dtype))
             return HostArgument(np.asarray(value), self.const, self.place)
@@ -81,7 +89,7 @@ class Pointer:
         if written:
             check_changeable(array, self.place)
         span = storage_of(array).span
-        if span.offset % self._alignment:
+        if span.offset % self._alignment and not storage_of(array).padded:
             raise ArgumentError(
                 f"{self.place}: the slice starts {span.offset} bytes into its array; "
                 f"start it at a multiple of {self._alignment} bytes"

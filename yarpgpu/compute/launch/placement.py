@@ -4,6 +4,8 @@
 - Different NumPy arguments may overlap only if the kernel writes to neither. Device arguments always may.
 - An input that overlaps an output is copied first, and so is one that the kernel uses as scratch space.
 - Outputs may not overlap each other.
+- A device array with gaps between its rows is packed first, and copied back if the kernel may write to it. It
+  is one buffer if passed twice, and if written it may not overlap another argument.
 """
 
 from __future__ import annotations
@@ -16,18 +18,12 @@ from typing import Any
 import numpy as np
 
 from yarpgpu.base.hostmemory import Array, address_of, as_bytes, is_packed, native, overlap
-from yarpgpu.compute.launch.arguments import HostArgument
+from yarpgpu.compute.launch.arguments import HostArgument, PaddedArgument
 from yarpgpu.compute.launch.plan import Output, Plan
 from yarpgpu.compute.launch.structs import Struct, fields_of
-from yarpgpu.compute.memory.array import (
-    DeviceArray,
-    arrays_overlap,
-    check_writable,
-    duplicate,
-    overlaps_host,
-    storage_of,
-)
+from yarpgpu.compute.memory.array import DeviceArray, storage_of
 from yarpgpu.compute.memory.transfers import Transfers
+from yarpgpu.compute.memory.values import check_writable
 from yarpgpu.contract import Argument, Span
 from yarpgpu.errors import ArgumentError
 
@@ -44,6 +40,8 @@ def place(
         )
     targets = [] if are_new else outputs
     frames = {port.parameter for port in plan.ports} if plan else set()
+    if PaddedArgument in map(type, checked):
+        _place_padded(transfers, arguments)
     _place_arguments(transfers, arguments, frames, targets)
     if plan is None:
         return arguments
@@ -56,6 +54,32 @@ def place(
         source = None if port.source is None else arguments[port.source]
         arguments[port.parameter] = _receive(transfers, checked[port.parameter], port, source, is_new=are_new)
     return arguments[: len(plan.values)] + plan.trailing
+
+
+def _place_padded(transfers: Transfers, arguments: list[Any]) -> None:
+    uses: dict[object, list[int]] = {}
+    arrays: list[tuple[int, Any]] = []
+    for index, argument in enumerate(arguments):
+        if isinstance(argument, PaddedArgument):
+            uses.setdefault(storage_of(argument.array).identity(), []).append(index)
+        if isinstance(argument, PaddedArgument | HostArgument):
+            arrays.append((index, argument.array))
+        elif isinstance(argument, Struct):
+            arrays += ((index, array) for array in fields_of(argument).pointers.values())
+        elif isinstance(argument, DeviceArray | np.ndarray):
+            arrays.append((index, argument))
+    for same in uses.values():
+        view, const, where = min((arguments[index] for index in same), key=lambda use: use.const)
+        if not const and any(index not in same and _overlap(view, other) for index, other in arrays):
+            raise ArgumentError(
+                f"{where}: the view has gaps between its rows and overlaps another argument, and the kernel "
+                "may write to it; pass the very same view twice, or a copy() of one"
+            )
+        span = storage_of(view).packed_copy(transfers)
+        if not const:
+            transfers.write_backs.append(partial(storage_of(view).fill, transfers, span))
+        for index in same:
+            arguments[index] = span
 
 
 def _place_arguments(
@@ -93,13 +117,18 @@ def _place_arguments(
 def _send(transfers: Transfers, array: Array | DeviceArray, *, copy: bool) -> Span:
     if isinstance(array, np.ndarray):
         return transfers.private_copy(array) if copy else transfers.read_only(array)
-    span = storage_of(array).use(transfers)
-    return duplicate(transfers, span) if copy else span
+    held = storage_of(array)
+    return held.packed_copy(transfers) if copy or held.padded else held.use(transfers)
 
 
 def _receive(transfers: Transfers, array: Any, port: Output, source: Span | None, *, is_new: bool) -> Span:
     if isinstance(array, DeviceArray):
-        span, is_callers = storage_of(array).use(transfers), not is_new
+        held, is_callers = storage_of(array), not is_new
+        span = held.use(transfers)
+        if held.padded:
+            is_kept = port.start not in ("filled", "counted") and source is None
+            span = held.packed_copy(transfers) if is_kept else transfers.scratch(held.nbytes)
+            transfers.write_backs.append(partial(held.fill, transfers, span))
     elif port.start == "kept" and not is_new and source is None:
         span, is_callers = transfers.read_write(array), True
     else:
@@ -125,9 +154,8 @@ def _send_argument(transfers: Transfers, argument: HostArgument, is_under_output
 
 def _overlap(first: Array | DeviceArray, second: Array | DeviceArray) -> bool:
     if isinstance(first, DeviceArray):
-        is_device = isinstance(second, DeviceArray)
-        return arrays_overlap(first, second) if is_device else overlaps_host(first, second)  # type: ignore[arg-type]
-    return overlaps_host(second, first) if isinstance(second, DeviceArray) else overlap(first, second)
+        return storage_of(first).overlaps(storage_of(second) if isinstance(second, DeviceArray) else second)
+    return storage_of(second).overlaps(first) if isinstance(second, DeviceArray) else overlap(first, second)
 
 
 def _identity(array: Array) -> object:

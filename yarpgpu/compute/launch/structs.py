@@ -10,7 +10,7 @@ import numpy as np
 
 from yarpgpu.base.hostmemory import Array, address_of
 from yarpgpu.base.messages import describe
-from yarpgpu.compute.memory.array import DeviceArray, as_device_array, is_foreign, storage_of
+from yarpgpu.compute.memory.array import DeviceArray, as_device_array, check_packed, is_foreign, storage_of
 from yarpgpu.compute.memory.values import convert_array
 from yarpgpu.compute.session.session import Session
 from yarpgpu.errors import ArgumentError
@@ -64,6 +64,7 @@ class Fields:
 
     def _address(self, target: Array, value: Any, place: str) -> int:
         array = as_device_array(self.session, value, place)
+        check_packed(array, place)
         self.pointers[address_of(target) - address_of(self.record)] = array
         return self.session.driver.address(storage_of(array).span)
 

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias
 
 import numpy as np
 
-from yarpgpu.base.hostmemory import Array, address_of, native, overlap, overlaps_itself
+from yarpgpu.base.hostmemory import Array, address_of, native
 from yarpgpu.base.messages import describe
 from yarpgpu.compute.memory.futures import Event, Future, start_read
 from yarpgpu.compute.memory.lease import Lease, Loan
 from yarpgpu.compute.memory.overlap import Upload, check_point, finished_upload, start_upload
+from yarpgpu.compute.memory.storage import Storage
+from yarpgpu.compute.memory.strides import Ints, indexed, padded_strides, reach, reshaped
 from yarpgpu.compute.memory.transfers import Transfers
-from yarpgpu.compute.memory.values import convert_array
+from yarpgpu.compute.memory.values import check_writable, convert_array, parse_dtype, parse_shape
 from yarpgpu.compute.session.session import Session
 from yarpgpu.contract import Span
 from yarpgpu.errors import ArgumentError
@@ -29,29 +31,11 @@ if TYPE_CHECKING:
 Shape: TypeAlias = SupportsIndex | Sequence[SupportsIndex]
 
 
-class Storage:
-    """A device array's memory and layout. It has no `__init__`, so that making one costs no Python call."""
-
-    __slots__ = ("address", "dtype", "extent", "lease", "session", "shape", "span")
-
-    session: Session
-    lease: Lease | Loan
-    span: Span
-    extent: tuple[int, int]
-    """The span's offset and size."""
-    address: int
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-
-    def use(self, transfers: Transfers) -> Span:
-        transfers.use(self.lease)
-        return self.span
-
-
 class DeviceArray:
-    """A C-contiguous array on a device, from its `array`, `asarray`, `empty` or `zeros`, or from `execute`.
+    """An array on a device, from its `array`, `asarray`, `empty` or `zeros`, or from `execute`.
 
-    Its memory lasts until the array and its slices are dropped, or the device is closed.
+    It is contiguous, or a view with gaps between its rows. Its memory lasts until the array and its views are
+    dropped, or the device is closed.
     """
 
     __slots__ = ("__weakref__", "_storage")
@@ -61,7 +45,7 @@ class DeviceArray:
     ) -> None:
         self._storage = storage = Storage()
         storage.session, storage.lease, storage.span = session, lease, span
-        storage.shape, storage.dtype = shape, dtype
+        storage.shape, storage.dtype, storage.padded = shape, dtype, None
         storage.extent = extent = span[1:]
         storage.address = lease.address + extent[0]
 
@@ -83,7 +67,12 @@ class DeviceArray:
 
     @property
     def nbytes(self) -> int:
-        return self._storage.span.nbytes
+        return self._storage.nbytes
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """The bytes from one item to the next, along each axis."""
+        return self._storage.strides
 
     @property
     def lost(self) -> bool:
@@ -103,7 +92,8 @@ class DeviceArray:
             session.backlog.flush()  # An earlier `numpy_async` may write to `out` too.
             session.downloads.flush()
             with Transfers(session) as transfers:
-                transfers.download(np.asarray(out), own.use(transfers))
+                span = own.packed_copy(transfers) if own.padded else own.use(transfers)
+                transfers.download(np.asarray(out), span)
         return out
 
     def numpy_async(self, out: Array | None = None, *, overlap: bool = False) -> Future:
@@ -118,6 +108,8 @@ class DeviceArray:
         own, session = self._storage, self._storage.session
         with session.lock:
             session.check_live("numpy_async()")
+            if own.padded:
+                return self.copy().numpy_async(out, overlap=overlap)
             if out is None:
                 out = session.results.array(own.shape, own.dtype)
             if own.lease.sharing is None:
@@ -136,15 +128,18 @@ class DeviceArray:
                 values = convert_array(values, own.dtype, "write")
             self._check_twin(values, np.ndarray | DeviceArray, "write")
             with Transfers(session) as transfers:
-                if isinstance(values, np.ndarray):
+                if isinstance(values, DeviceArray):
+                    check_device(session, values, "write")
+                    source = values._storage
+                    if own.may_overlap(source):
+                        own.fill(transfers, source.packed_copy(transfers))
+                    else:
+                        own.fill(transfers, source.use(transfers), source.padded)
+                elif own.padded:
+                    transfers.upload(packed := transfers.scratch(own.nbytes), np.asarray(values))
+                    own.fill(transfers, packed)
+                else:
                     transfers.upload(own.use(transfers), np.asarray(values))
-                    return
-                check_device(session, values, "write")
-                source = values._storage.use(transfers)
-                if arrays_overlap(values, self):
-                    source = duplicate(transfers, source)
-                if source.nbytes:
-                    transfers.driver.copy(own.use(transfers), source)
 
     def write_async(self, values: Array, *, after: Event | Future | None = None) -> Upload:
         """As `write` from a NumPy array, but the copy may go on after the return. Later calls wait for it.
@@ -158,6 +153,12 @@ class DeviceArray:
         with session.lock:
             session.check_live("write_async()")
             check_point(session, after)
+            if own.padded:
+                check_changeable(self, "write_async")
+                packed = allocate(session, own.shape, own.dtype)
+                started = packed.write_async(values)
+                self.write(packed)
+                return started
             if own.lease.sharing is None and (
                 upload := start_upload(session, own.span, own.lease.lease(), np.asarray(values), after)
             ):
@@ -169,7 +170,7 @@ class DeviceArray:
         """A view of the whole array, for someone who may use it only until `revoke`."""
         own = self._storage
         own.session.lends = True
-        return DeviceArray(own.session, Loan(own.lease), own.span, own.shape, own.dtype)
+        return _view(own.session, Loan(own.lease), own.span, own.shape, own.dtype, own.padded)
 
     def revoke(self, reason: str = "this array was revoked; use the one that it was a view of") -> None:
         """Make later use of a view from `revocable`, or of its slices, an ArgumentError with this text."""
@@ -191,28 +192,74 @@ class DeviceArray:
                 with Transfers(session) as transfers:
                     transfers.driver.clear(own.use(transfers))
 
-    def __getitem__(self, index: SupportsIndex | slice) -> DeviceArray:
-        """A view of one item, or of a range of items, along the first axis."""
+    def copy(self) -> DeviceArray:
+        """A contiguous copy on the device. May return at once."""
         own = self._storage
+        with own.session.lock:
+            own.session.check_open()
+            array = allocate(own.session, own.shape, own.dtype)
+            array.write(self)
+        return array
+
+    def reshape(self, *shape: Shape) -> DeviceArray:
+        """A view in another shape, in which one length may be -1. Raises ArgumentError if it needs a copy."""
+        own = self._storage
+        lengths = parse_shape(shape[0] if len(shape) == 1 else shape, "reshape", self.size)
         try:
-            rows = range(own.shape[0])[index]
-        except IndexError:
-            raise IndexError(f"index {index!r} is out of range for {describe(self)}") from None
-        except (TypeError, ValueError):
-            rows = None
-        if isinstance(rows, int):
-            first, count, shape = rows, 1, own.shape[1:]
-        elif rows is not None and rows.step == 1:
-            first, count, shape = rows.start, len(rows), (len(rows), *own.shape[1:])
-        else:
+            strides = own.padded and reshaped(own.shape, own.padded, own.dtype.itemsize, lengths)
+            return _view(own.session, own.lease, own.span, lengths, own.dtype, strides)
+        except ValueError as error:
             raise ArgumentError(
-                f"a device array takes an integer or a slice without a step, on its first axis, "
-                f"not {index!r}; index its numpy() instead"
-            )
-        buffer, offset, nbytes = own.span
-        row_bytes = nbytes and nbytes // own.shape[0]
-        span = Span(buffer, offset + first * row_bytes, count * row_bytes)
-        return DeviceArray(own.session, own.lease, span, shape, own.dtype)
+                f"reshape: {describe(self)} has no view of shape {lengths}, since {error}; reshape its copy()"
+            ) from None
+
+    def ravel(self) -> DeviceArray:
+        """The elements along one axis. As in NumPy, it is a view of a contiguous array, or else a copy."""
+        return (self.copy() if self._storage.padded else self).reshape(-1)
+
+    def view(self, dtype: DTypeLike) -> DeviceArray:
+        """The same bytes as another dtype. If its size differs, the last axis changes its length."""
+        own, new = self._storage, parse_dtype(dtype, "view")
+        *outer, last = own.shape or (1,)
+        length, rest = divmod(last * own.dtype.itemsize, new.itemsize)
+        try:
+            if rest or not (own.shape or length == 1):
+                raise ValueError(f"its last axis does not divide into elements of {new.itemsize} bytes")
+            if own.span.offset % new.alignment:
+                raise ValueError(f"it does not start at a multiple of {new.alignment} bytes")
+            strides = own.padded and (*own.padded[:-1], new.itemsize)
+            return _view(own.session, own.lease, own.span, own.shape and (*outer, length), new, strides)
+        except ValueError as error:
+            raise ArgumentError(f"view: {describe(self)} cannot be seen as {new}, since {error}") from None
+
+    def __getitem__(self, index: Any) -> DeviceArray:
+        """A view, as in NumPy, by integers, slices, None and `...`. A row's pixels must stay side by side."""
+        own = self._storage
+        buffer, start, nbytes = own.span
+        if type(index) is int and not own.padded and own.shape and 0 <= index < own.shape[0]:
+            nbytes //= own.shape[0]  # Loops take a row for each step, so this case is quick.
+            span = Span(buffer, start + index * nbytes, nbytes)
+            return DeviceArray(own.session, own.lease, span, own.shape[1:], own.dtype)
+        offset, shape, strides = indexed(own.shape, own.strides, index)
+        nbytes = reach(shape, strides, own.dtype.itemsize)
+        span = Span(buffer, start + offset if nbytes else start, nbytes)
+        try:
+            return _view(own.session, own.lease, span, shape, own.dtype, strides)
+        except ValueError as error:
+            raise ArgumentError(
+                f"index {index!r} of {describe(self)} gives no view on a device, since {error}; "
+                "take whole pixels from a range of columns, or index its numpy() instead"
+            ) from None
+
+    def __setitem__(self, index: Any, values: ArrayLike | DeviceArray) -> None:
+        """As `write` to a view. Values from the host are converted if they fit, and broadcast."""
+        target = self[index]
+        values = as_source(self._storage.session, values, "assignment")
+        if not isinstance(values, DeviceArray):
+            values = convert_array(values, self.dtype, "assignment")
+            with contextlib.suppress(ValueError):  # `write` names both shapes.
+                values = np.broadcast_to(values, target.shape)
+        target.write(values)
 
     def __len__(self) -> int:
         if not self._storage.shape:
@@ -263,8 +310,7 @@ class DeviceArray:
         if copy:
             with own.session.lock:
                 own.session.check_live("sharing an array")
-                array = allocate(own.session, own.shape, own.dtype)
-            array.write(self)
+                array = self.copy()
         return dlpack.write(
             array._lend(stream or peers.LEGACY_STREAM), device, max_version, copied=bool(copy)
         )
@@ -294,7 +340,7 @@ class DeviceArray:
             if isinstance(own.lease, Loan):
                 own.lease.export(sharing)
         address = sharing.address + own.span.offset
-        return dlpack.View(address, own.shape, own.dtype, None, sharing.read_only, self)
+        return dlpack.View(address, own.shape, own.dtype, own.padded, sharing.read_only, self)
 
     def _check_out(self, out: Array | None, place: str) -> None:
         if out is not None:
@@ -307,6 +353,21 @@ class DeviceArray:
             raise ArgumentError(f"{place}: got {describe(other)}; pass {describe(self)}, like the device's")
 
 
+class PaddedArray(DeviceArray):
+    """A view with gaps. Quick paths test for `DeviceArray` itself, and so decline this type at no cost."""
+
+    __slots__ = ()
+
+    def clear(self) -> None:
+        own, session = self._storage, self._storage.session
+        with session.lock:
+            session.check_open()
+            check_changeable(self, "clear")
+            with Transfers(session) as transfers:
+                transfers.driver.clear(zeros := transfers.scratch(own.nbytes))
+                own.fill(transfers, zeros)
+
+
 storage_of: Callable[[DeviceArray], Storage] = operator.attrgetter("_storage")
 """An `attrgetter` costs no Python call, and every launch uses this."""
 
@@ -317,6 +378,22 @@ def allocate(session: Session, shape: tuple[int, ...], dtype: np.dtype[Any]) -> 
     lease = Lease.from_pool(session, nbytes)
     span = tuple.__new__(Span, (lease.buffer, 0, nbytes))  # `Span(...)` runs Python code.
     return DeviceArray(session, lease, span, shape, dtype)
+
+
+def backing(array: DeviceArray) -> DeviceArray:
+    """A flat view from the first element to the last, gaps included, for a kernel that takes a pitch."""
+    own = array._storage
+    return DeviceArray(own.session, own.lease, own.span, (own.span.nbytes // own.dtype.itemsize,), own.dtype)
+
+
+def _view(
+    session: Session, lease: Lease | Loan, span: Span, shape: Ints, dtype: np.dtype[Any], strides: Ints | None
+) -> DeviceArray:
+    """A ValueError says why a device cannot take the strides."""
+    padded = strides and padded_strides(shape, strides, dtype.itemsize)
+    array = (PaddedArray if padded else DeviceArray)(session, lease, span, shape, dtype)
+    array._storage.padded = padded or None
+    return array
 
 
 def is_foreign(value: object) -> bool:
@@ -338,7 +415,7 @@ def as_device_array(session: Session, value: Any, place: str, stream: Any = None
     with session.lock:
         session.check_open()
         lease, span, view = borrow(session, value, stream, place)
-        return DeviceArray(session, lease, span, view.shape, view.dtype)
+        return _view(session, lease, span, view.shape, view.dtype, view.strides)
 
 
 def as_source(session: Session, values: Any, place: str) -> Any:
@@ -361,33 +438,6 @@ def check_device(session: Session, array: DeviceArray, place: str) -> None:
         raise ArgumentError(f"{place}: the array belongs to {owner}; make one with this device's `array`")
 
 
-def duplicate(transfers: Transfers, span: Span) -> Span:
-    """A copy of device memory that lasts for one call."""
-    copy = transfers.scratch(span.nbytes)
-    transfers.driver.copy(copy, span)
-    return copy
-
-
-def arrays_overlap(one: DeviceArray, other: DeviceArray) -> bool:
-    first, second = one._storage, other._storage
-    distance = second.span.offset - first.span.offset
-    if first.lease.lease() is not second.lease.lease():
-        if not (first.lease.sharing and second.lease.sharing):
-            return False
-        distance += second.lease.sharing.address - first.lease.sharing.address
-    return max(0, distance) < min(first.span.nbytes, distance + second.span.nbytes)
-
-
-def overlaps_host(array: DeviceArray, host: Array) -> bool:
-    """On the CPU, memory that was exchanged may be a NumPy array's too."""
-    sharing = array._storage.lease.sharing
-    if sharing is None:
-        return False
-    data = sharing.address + array._storage.span.offset, True
-    interface = {"version": 3, "shape": (array.nbytes,), "typestr": "|u1", "data": data}
-    return overlap(np.asarray(SimpleNamespace(__array_interface__=interface)), host)
-
-
 def is_kept_elsewhere(array: DeviceArray) -> bool:
     """Whether another library may still hold what it took from one of the array's revocable views."""
     sharing = array._storage.lease.sharing
@@ -402,43 +452,16 @@ def check_changeable(array: DeviceArray, place: str) -> None:
         )
 
 
-def check_writable(array: Array, place: str) -> None:
-    """Refuse an array that cannot take a result."""
-    if overlaps_itself(array):
-        raise ArgumentError(
-            f"{place}: elements of the array share memory (strides {array.strides}), so it cannot take "
-            "results; pass a copy"
-        )
-    if not array.flags.writeable:
-        raise ArgumentError(f"{place}: the array is read-only, so it cannot take results; pass a copy")
-
-
-def parse_shape(shape: Any, place: str) -> tuple[int, ...]:
-    try:
-        is_several = type(shape) is not int and np.iterable(shape)
-        lengths = tuple(map(operator.index, shape)) if is_several else (operator.index(shape),)
-    except TypeError:
-        lengths = (-1,)
-    if lengths and min(lengths) < 0:
-        raise ArgumentError(f"{place}: {shape!r} is not a shape; pass whole numbers that are not negative")
-    if math.prod(lengths) >= 1 << 56:
-        raise ArgumentError(f"{place}: no device holds an array of shape {lengths}; pass a smaller one")
-    return lengths
-
-
-def parse_dtype(dtype: Any, place: str) -> np.dtype[Any]:
-    try:
-        parsed: np.dtype[Any] = np.dtype(dtype)
-    except (TypeError, ValueError):
-        raise ArgumentError(f"{place}: {dtype!r} is not a NumPy dtype; pass one such as np.float32") from None
-    if parsed.hasobject or parsed.kind not in "biufcV" or parsed.subdtype or not parsed.itemsize:
-        raise ArgumentError(f"{place}: a device cannot hold {parsed}; use numbers, or records of numbers")
-    return native(parsed)
+def check_packed(array: DeviceArray, place: str) -> None:
+    """Refuse a view with gaps where only its address is handed on."""
+    if array._storage.padded:
+        raise ArgumentError(f"{place}: got {describe(array)} with gaps between its rows; pass its copy()")
 
 
 def checked_span(array: object, place: str) -> Span:
     if not isinstance(array, DeviceArray):
         raise ArgumentError(f"{place}: got {describe(array)}; pass a device array")
+    check_packed(array, place)
     with array._storage.session.lock:
         array._storage.session.check_live(f"{place}()")
         array._storage.lease.lease()  # Refuses a revoked one.

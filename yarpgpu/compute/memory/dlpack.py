@@ -123,7 +123,7 @@ def array_interface(view: View) -> dict[str, Any]:
         "typestr": view.dtype.str,
         "descr": view.dtype.descr,
         "data": (view.address, view.read_only),
-        "strides": None,
+        "strides": view.strides,
     }
 
 

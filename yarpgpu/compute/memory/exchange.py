@@ -11,6 +11,7 @@ from yarpgpu.base.hostmemory import KERNEL_ALIGNMENT
 from yarpgpu.compute.memory import dlpack, peers
 from yarpgpu.compute.memory.dlpack import View
 from yarpgpu.compute.memory.lease import Lease, Sharing
+from yarpgpu.compute.memory.strides import padded_strides, reach
 from yarpgpu.compute.session.session import Session
 from yarpgpu.contract import Span
 from yarpgpu.errors import ArgumentError
@@ -27,17 +28,20 @@ def borrow(session: Session, value: Any, stream: Any, place: str) -> tuple[Lease
         view = _view(session, value, f"{place}: the {kind}")
     except (BufferError, TypeError, ValueError, RuntimeError, KeyError) as error:
         raise ArgumentError(f"{place}: the {kind} does not share its memory: {error}") from error
-    if not _is_contiguous(view):
+    itemsize = view.dtype.itemsize
+    try:
+        padded = view.strides and padded_strides(view.shape, view.strides, itemsize)
+    except ValueError as error:
         raise ArgumentError(
-            f"{place}: the {kind} is not contiguous (shape {view.shape}, strides of {view.strides} bytes); "
-            "pass a contiguous copy, as from .contiguous() or ascontiguousarray"
-        )
+            f"{place}: the {kind} is not contiguous, and {error} (shape {view.shape}, strides of "
+            f"{view.strides} bytes); pass a contiguous copy, as from .contiguous() or ascontiguousarray"
+        ) from None
     if view.dtype.hasobject or not view.dtype.isnative or view.address % view.dtype.alignment:
         raise ArgumentError(
             f"{place}: the {kind} holds {view.dtype} at address {view.address:#x}; "
             "pass numbers that are aligned and in the machine's byte order"
         )
-    nbytes = math.prod(view.shape) * view.dtype.itemsize
+    nbytes = reach(view.shape, padded, itemsize) if padded else math.prod(view.shape) * itemsize
     if not nbytes:
         lease = Lease.from_pool(session, 0)
         return lease, Span(lease.buffer, 0, 0), view
@@ -107,18 +111,8 @@ def _from_cuda_interface(value: Any) -> View:
         dtype = np.lib.format.descr_to_dtype(interface["descr"])
     address, read_only = interface["data"]
     shape = tuple(map(int, interface["shape"]))
-    return View(int(address or 0), shape, dtype, interface.get("strides"), bool(read_only), value)
-
-
-def _is_contiguous(view: View) -> bool:
-    if view.strides is None or 0 in view.shape:
-        return True
-    step = view.dtype.itemsize
-    for length, stride in zip(view.shape[::-1], view.strides[::-1], strict=True):
-        if length > 1 and stride != step:
-            return False
-        step *= length
-    return True
+    strides = tuple(map(int, interface.get("strides") or ())) or None
+    return View(int(address or 0), shape, dtype, strides, bool(read_only), value)
 
 
 def _memory(kind: int, index: int | None) -> str:

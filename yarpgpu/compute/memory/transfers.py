@@ -49,6 +49,8 @@ class Transfers:
         self._streams: set[int] = set()
         """The streams of the other libraries that share this call's arrays."""
         self._in_place = session.capabilities.host_is_device
+        self.write_backs: list[Callable[[], None]] = []
+        """Copies on the device that end a call which has not failed. Other libraries wait for them too."""
         self._deliveries: list[Callable[[], None]] = []
         self._returns: list[tuple[Callable[[Any], None], Any]] = []
         self._in_flight: list[Array] = []
@@ -61,6 +63,8 @@ class Transfers:
         complete = False
         try:
             if error is None:
+                for write_back in self.write_backs:
+                    write_back()
                 for stream in self._streams:
                     self._session.driver.make_stream_wait(stream)
                 for deliver in self._deliveries:
@@ -70,6 +74,7 @@ class Transfers:
         finally:
             if self.recording and not complete:
                 del self.recording.steps[self._recorded_before :]
+            self.write_backs.clear()
             self._deliveries.clear()
             if self._in_flight:
                 with contextlib.suppress(Error):  # The caller gets the first error.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import numbers
 import operator
 import struct
@@ -11,7 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from yarpgpu.base.hostmemory import Array, native
+from yarpgpu.base.hostmemory import Array, native, overlaps_itself
 from yarpgpu.base.messages import describe
 from yarpgpu.compute.memory.records import Record, from_ctypes
 from yarpgpu.contract import CType, VariableInfo
@@ -90,6 +91,45 @@ def convert_array(value: Any, dtype: np.dtype[Any], place: str) -> Array:
     if np.any(changed):
         raise ArgumentError(f"{place}: {given[changed][0]} does not fit {dtype}; pass a value in its range")
     return converted
+
+
+def check_writable(array: Array, place: str) -> None:
+    """Refuse an array that cannot take a result."""
+    if overlaps_itself(array):
+        raise ArgumentError(
+            f"{place}: elements of the array share memory (strides {array.strides}), so it cannot take "
+            "results; pass a copy"
+        )
+    if not array.flags.writeable:
+        raise ArgumentError(f"{place}: the array is read-only, so it cannot take results; pass a copy")
+
+
+def parse_shape(shape: Any, place: str, size: int | None = None) -> tuple[int, ...]:
+    """With `size`, the shape must have that many elements, and one length may be left open as -1."""
+    try:
+        is_several = type(shape) is not int and np.iterable(shape)
+        lengths = tuple(map(operator.index, shape)) if is_several else (operator.index(shape),)
+    except TypeError:
+        lengths = (-2,)
+    if size is not None and lengths.count(-1) == 1 and (known := -math.prod(lengths)) > 0:
+        lengths = tuple(size // known if length == -1 else length for length in lengths)
+    if lengths and min(lengths) < 0:
+        raise ArgumentError(f"{place}: {shape!r} is not a shape; pass whole numbers that are not negative")
+    if size is not None and math.prod(lengths) != size:
+        raise ArgumentError(f"{place}: the shape {shape!r} does not hold the array's {size} elements")
+    if math.prod(lengths) >= 1 << 56:
+        raise ArgumentError(f"{place}: no device holds an array of shape {lengths}; pass a smaller one")
+    return lengths
+
+
+def parse_dtype(dtype: Any, place: str) -> np.dtype[Any]:
+    try:
+        parsed: np.dtype[Any] = np.dtype(dtype)
+    except (TypeError, ValueError):
+        raise ArgumentError(f"{place}: {dtype!r} is not a NumPy dtype; pass one such as np.float32") from None
+    if parsed.hasobject or parsed.kind not in "biufcV" or parsed.subdtype or not parsed.itemsize:
+        raise ArgumentError(f"{place}: a device cannot hold {parsed}; use numbers, or records of numbers")
+    return native(parsed)
 
 
 def _integer_packer(dtype: np.dtype[Any], place: str) -> Packer:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, cast
 
-from yarpgpu.contract import Argument, Call, Dim3, Span
+from yarpgpu.contract import Argument, Call, Dim3, FullDriver, Span
 from yarpgpu.errors import ArgumentError
 
 
@@ -21,13 +21,20 @@ class Launched(NamedTuple):
 class Recording:
     """Stands in for the driver in `Transfers`."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, copies_rows: bool) -> None:
+        self._copies_rows = copies_rows
         self.steps: list[Call | Launched] = []
         self.leases: set[Any] = set()
         """The leases of all memory that the steps use."""
 
     def copy(self, destination: Span, source: Span) -> None:
         self.steps.append(Call("copy", (destination, source)))
+
+    def copy_rows(self, destination: Span, source: Span, *rectangle: int) -> None:
+        if self._copies_rows:
+            self.steps.append(Call("copy_rows", (destination, source, *rectangle)))
+        else:  # The contract's default needs only `copy`.
+            FullDriver.copy_rows(cast(FullDriver, self), destination, source, *rectangle)
 
     def clear(self, span: Span) -> None:
         self.steps.append(Call("clear", (span,)))

@@ -125,7 +125,7 @@ class Session:
     def start_recording(self) -> None:
         if threading.get_ident() in self.recordings:
             raise ArgumentError("record: this thread is recording already; end that `with` block first")
-        self.recordings[threading.get_ident()] = Recording()
+        self.recordings[threading.get_ident()] = Recording(copies_rows=self.capabilities.graphs_copy_rows)
         self.state.direct = False
 
     def stop_recording(self) -> Recording:

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from yarpgpu.compute.memory.array import Shape, parse_dtype, parse_shape
+from yarpgpu.compute.memory.array import Shape
+from yarpgpu.compute.memory.values import parse_dtype, parse_shape
 from yarpgpu.errors import ArgumentError
 
 if TYPE_CHECKING:

@@ -11,8 +11,7 @@ from yarpgpu.base.hostmemory import Array
 from yarpgpu.base.messages import describe
 from yarpgpu.compute import DeviceArray, Kernel
 from yarpgpu.compute.interface import IGPUDevice
-from yarpgpu.compute.memory.array import parse_dtype
-from yarpgpu.compute.memory.values import convert_array
+from yarpgpu.compute.memory.values import convert_array, parse_dtype
 from yarpgpu.errors import ArgumentError
 from yarpgpu.flow.parts.checks import MOST_SECONDS, whole_count
 
