@@ -110,6 +110,7 @@ class CpuDriver(FullDriver):
             max_shared_bytes=_MAX_SHARED_BYTES,
             memory_bytes=physical_memory(),
             checks_bounds=True,
+            graphs_copy_rows=True,
         )
         self._space = AddressSpace()
         self._launch = LaunchServices(self._space, timeout.asFloat64() if "timeout" in config else None)
@@ -181,6 +182,18 @@ class CpuDriver(FullDriver):
 
     def copy(self, destination: Span, source: Span) -> None:
         _bytes(destination)[:] = _bytes(source)
+
+    def copy_rows(
+        self,
+        destination: Span,
+        source: Span,
+        rows: int,
+        width: int,
+        destination_pitch: int,
+        source_pitch: int,
+    ) -> None:
+        target = np.ndarray((rows, width), np.uint8, _bytes(destination), 0, (destination_pitch, 1))
+        target[:] = np.ndarray((rows, width), np.uint8, _bytes(source), 0, (source_pitch, 1))
 
     def clear(self, span: Span) -> None:
         span.buffer.data[span.offset : span.offset + span.nbytes].fill(0)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import logging
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,12 +32,16 @@ from yarpgpu.driver import (
 from yarpgpu_cuda.context import capture_lock, context_of
 from yarpgpu_cuda.events import EventDriver
 from yarpgpu_cuda.lasting import Allocation, LastingMemory, PageLocked
-from yarpgpu_cuda.libcuda import OUT_OF_MEMORY, CudaError
+from yarpgpu_cuda.libcuda import INVALID_VALUE, OUT_OF_MEMORY, CudaError
 from yarpgpu_cuda.stream import NON_BLOCKING, CudaStream, address_of, in_context, on_stream
 
 _log = logging.getLogger(__name__)
 _pack_address = struct.Struct("<Q").pack
+# A CUDA_MEMCPY2D has seven words for the source, seven for the destination, the width and the height. A side
+# is its x and y, its kind of memory, a host pointer, a device pointer, an array and its pitch.
+_pack_rectangle = struct.Struct("<" + 2 * "16xi4x8xQ8xQ" + "QQ").pack
 
+_DEVICE_MEMORY = 2
 _DLPACK_CUDA = 2
 _RELAXED_CAPTURE = 2
 _FUNCTION_MAX_THREADS, _FUNCTION_MAX_DYNAMIC_SHARED = 0, 8
@@ -159,6 +163,28 @@ class CudaDriver(EventDriver):
         if self._credit <= 0:
             self._pace()
 
+    @in_context  # So that a refusal can only be about the rectangle.
+    def copy_rows(
+        self,
+        destination: Span,
+        source: Span,
+        rows: int,
+        width: int,
+        destination_pitch: int,
+        source_pitch: int,
+    ) -> None:
+        rectangle = rows, width, destination_pitch, source_pitch
+        try:
+            self._copy_rows(self._handle, destination, source, *rectangle)
+        except CudaError as error:
+            # CUDA has a largest pitch, and may refuse any that cuMemAllocPitch did not choose.
+            if error.status != INVALID_VALUE:
+                raise
+            super().copy_rows(destination, source, *rectangle)
+        self._credit -= 1
+        if self._credit <= 0:
+            self._pace()
+
     @on_stream
     def clear(self, span: Span) -> None:
         self._clear(self._handle, span)
@@ -233,7 +259,12 @@ class CudaDriver(EventDriver):
             if method == "launch":
                 self._allow_shared(arguments[0], arguments[3])
                 names[arguments[0].name] = None
-        graph = self._capture(calls)
+        try:
+            graph = self._capture(calls, self._copy_rows)
+        except CudaError:  # As in `copy_rows`, but a refusal may have spoiled the capture.
+            if not any(call.method == "copy_rows" for call in calls):
+                raise
+            graph = self._capture(calls, self._copy_each_row)
         try:
             handle = self._library.get("cuGraphInstantiateWithFlags", graph, 0)
         finally:
@@ -290,6 +321,7 @@ class CudaDriver(EventDriver):
             packed_launch=True,
             dlpack_device=(_DLPACK_CUDA, context.index),
             survives_fork=False,
+            graphs_copy_rows=True,
         )
         self._open_stream()
         context.launched[self] = self._launched
@@ -319,13 +351,33 @@ class CudaDriver(EventDriver):
         if status := copy(address_of(destination), address_of(source), source.nbytes, stream):
             raise self._library.failure(copy.__name__, status)
 
+    def _copy_rows(self, stream: int, destination: Span, source: Span, *rectangle: int) -> None:
+        rows, width, destination_pitch, source_pitch = rectangle
+        description = _pack_rectangle(
+            *(_DEVICE_MEMORY, address_of(source), source_pitch),
+            *(_DEVICE_MEMORY, address_of(destination), destination_pitch),
+            *(width, rows),
+        )
+        self._library.queue("cuMemcpy2DAsync_v2", description, stream)
+
+    def _copy_each_row(self, stream: int, destination: Span, source: Span, *rectangle: int) -> None:
+        rows, width, destination_pitch, source_pitch = rectangle
+        for row in range(rows):
+            to, start = address_of(destination) + row * destination_pitch, address_of(source)
+            self._library.queue("cuMemcpyDtoDAsync_v2", to, start + row * source_pitch, width, stream)
+
     def _clear(self, stream: int, span: Span) -> None:
         if status := self._library.quick.cuMemsetD8Async(address_of(span), 0, span.nbytes, stream):
             raise self._library.failure("cuMemsetD8Async", status)
 
-    def _capture(self, calls: Sequence[Call]) -> int:
+    def _capture(self, calls: Sequence[Call], copy_rows: Callable[..., None]) -> int:
         """On a stream that no other library knows. Relaxed, since a finalizer may free memory meanwhile."""
         library, graph = self._library, ctypes.c_uint64()
+        others: dict[str, Callable[..., None]] = {
+            "copy": self._copy,
+            "clear": self._clear,
+            "copy_rows": copy_rows,
+        }
         stream = CudaStream(library, library.get("cuStreamCreate", NON_BLOCKING))
         try:
             with capture_lock:
@@ -336,9 +388,13 @@ class CudaDriver(EventDriver):
                             kernel = arguments[0]
                             stream.launch(kernel.function, arguments[1:4], kernel.pack(arguments[4]))
                         else:
-                            (self._copy if method == "copy" else self._clear)(stream.handle, *arguments)
+                            others[method](stream.handle, *arguments)
                 finally:
                     library.call("cuStreamEndCapture", stream.handle, ctypes.byref(graph))
+        except CudaError:
+            if graph.value:
+                library.call("cuGraphDestroy", graph.value)
+            raise
         finally:
             library.call("cuStreamDestroy_v2", stream.handle)
         return graph.value

@@ -8,7 +8,7 @@ from ctypes import byref, c_char_p, c_int, c_size_t, c_ubyte, c_uint, c_uint64, 
 from typing import Any
 
 LIBRARY = "nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1"
-OUT_OF_MEMORY, NOT_READY = 2, 600
+INVALID_VALUE, OUT_OF_MEMORY, NOT_READY = 1, 2, 600
 
 # Without these, ctypes would cut each handle, address and size to 32 bits. A suffix such as _v2 is part of
 # the symbol: the plain name is an older call with other parameters. Calls that take only pointers and ints
@@ -31,6 +31,7 @@ _PARAMETERS: dict[str, tuple[Any, ...]] = {
     "cuMemHostAlloc": (c_void_p, c_size_t, c_uint),
     "cuMemHostGetDevicePointer_v2": (c_void_p, c_void_p, c_uint),
     "cuMemHostRegister_v2": (c_uint64, c_size_t, c_uint),
+    "cuMemcpy2DAsync_v2": (c_char_p, c_void_p),
     "cuMemcpyDtoDAsync_v2": (c_uint64, c_uint64, c_size_t, c_void_p),
     "cuMemcpyDtoHAsync_v2": (c_void_p, c_uint64, c_size_t, c_void_p),
     "cuMemcpyHtoDAsync_v2": (c_uint64, c_void_p, c_size_t, c_void_p),

@@ -152,7 +152,7 @@ class IsolatedDriver(MemoryDriver):
         steps: list[WorkerStep] = [
             (method, self._launch_arguments(link, *arguments))
             if method == "launch"
-            else (method, tuple(self._range(link, span) for span in arguments))
+            else (method, (*(self._range(link, span) for span in arguments[:2]), *arguments[2:]))
             for method, arguments in graph.calls
         ]
         link.call("make_graph", graph.number, steps)

@@ -120,6 +120,11 @@ class MemoryDriver(WorkerSupervisor):
             destination.buffer.writes = list(source.buffer.writes)
 
     @supervised
+    def copy_rows(self, destination: Span, source: Span, *rectangle: int) -> None:
+        link = self._ready()
+        link.post("copy_rows", self._range(link, destination), self._range(link, source), *rectangle)
+
+    @supervised
     def clear(self, span: Span) -> None:
         link = self._ready()
         link.post("clear", self._range(link, span))

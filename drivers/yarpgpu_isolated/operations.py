@@ -130,6 +130,10 @@ class Operations:
         with self._moving(source[2]):
             self._driver.copy(self._span(destination), self._span(source))
 
+    def copy_rows(self, destination: Range, source: Range, *rectangle: int) -> None:
+        with self._moving(max(destination[2], source[2])):
+            self._driver.copy_rows(self._span(destination), self._span(source), *rectangle)
+
     def clear(self, span: Range) -> None:
         with self._moving(span[2]):
             self._driver.clear(self._span(span))
@@ -174,7 +178,7 @@ class Operations:
                 is_prepared &= self._prepare(kernel, block, values, launching=False)
                 calls.append(Call(method, (kernel.handle, grid, block, shared, values)))
             else:
-                calls.append(Call(method, tuple(map(self._span, arguments))))
+                calls.append(Call(method, (*map(self._span, arguments[:2]), *arguments[2:])))
         with self._compiling():
             self._handles[number] = self._driver.make_graph(calls), is_prepared
 

@@ -29,6 +29,7 @@ from yarpgpu.driver import (
     SupportsEvents,
     SupportsHostMemory,
     SupportsRecovery,
+    SupportsRowCopies,
     Target,
 )
 from yarpgpu_opencl import choice, cl
@@ -60,7 +61,9 @@ def _checked(method: _Method) -> _Method:
     return cast(_Method, checked)
 
 
-class OpenCLDriver(SupportsCompiling, SupportsHostMemory, SupportsEvents, SupportsRecovery):
+class OpenCLDriver(
+    SupportsCompiling, SupportsHostMemory, SupportsEvents, SupportsRecovery, SupportsRowCopies
+):
     options = frozenset({"platform", "index"})
     languages = (OPENCL_C,)
 
@@ -92,6 +95,7 @@ class OpenCLDriver(SupportsCompiling, SupportsHostMemory, SupportsEvents, Suppor
             memory_bytes=device.global_mem_size,
             survives_fork=False,
             compiles=self.languages,
+            graphs_copy_rows=True,
         )
 
     def close(self) -> None:
@@ -140,6 +144,21 @@ class OpenCLDriver(SupportsCompiling, SupportsHostMemory, SupportsEvents, Suppor
     @_checked
     def copy(self, destination: Span, source: Span) -> None:
         self._queues.copy(destination, source)
+
+    @_checked
+    def copy_rows(
+        self,
+        destination: Span,
+        source: Span,
+        rows: int,
+        width: int,
+        destination_pitch: int,
+        source_pitch: int,
+    ) -> None:
+        try:
+            self._queues.copy_rows(destination, source, (width, rows), destination_pitch, source_pitch)
+        except cl.Error:  # OpenCL refuses some rectangles, such as one with two pitches in one buffer.
+            super().copy_rows(destination, source, rows, width, destination_pitch, source_pitch)
 
     @_checked
     def clear(self, span: Span) -> None:

@@ -102,6 +102,25 @@ class Queues:
                 dst_offset=destination.offset,
             )
 
+    def copy_rows(
+        self,
+        destination: Span,
+        source: Span,
+        size: tuple[int, int],
+        destination_pitch: int,
+        source_pitch: int,
+    ) -> None:
+        cl.enqueue_copy(
+            self.main,
+            destination.buffer.handle,
+            source.buffer.handle,
+            src_origin=(source.offset, 0),
+            dst_origin=(destination.offset, 0),
+            region=size,
+            src_pitches=(source_pitch,),
+            dst_pitches=(destination_pitch,),
+        )
+
     def clear(self, span: Span) -> None:
         if span.nbytes:
             width = math.gcd(span.buffer.address, span.offset, span.nbytes, 8)

@@ -200,6 +200,37 @@ def test_launches_take_turns_with_the_owner(gpu, library, add, imported, on_side
         assert_array_equal(library.numpy(array), full(111))
 
 
+@pytest.mark.parametrize("library", [Torch, CuPy], indirect=True)
+def test_a_region_is_shared_both_ways_with_its_strides(gpu, library, protocol):
+    bw, values, region = gpu.load("bw"), noise(2, 31, 41, 3), np.s_[1, 3:20:2, 5:30]
+    theirs, expected = library.array(values), values.copy()
+    expected[region] = gray(values[region])
+    assert gpu.asarray(theirs[region]).strides == values[region].strides
+    gpu.execute(bw, theirs[region], out=theirs[region])
+    assert_array_equal(library.numpy(theirs), expected)
+    ours = gpu.array(values)
+    taken = library.take(ours[region], protocol)
+    gpu.execute(bw, ours[region], out=ours[region])
+    assert_array_equal(library.numpy(taken), expected[region])
+    with pytest.raises(ArgumentError, match="side by side"):
+        gpu.asarray(theirs[..., 0])
+
+
+@pytest.mark.parametrize("library", [Torch, CuPy], indirect=True)
+@pytest.mark.parametrize("recorded", [False, True])
+def test_the_owner_of_a_region_waits_for_the_copy_back(gpu, library, add, recorded):
+    array = warmed_up(library, add, library.array(np.zeros((40, 33), np.float32)))
+    region, expected = gpu.asarray(array[:, 3:28]), np.ones((40, 33), np.float32)
+    add(region, region, 0)
+    with gpu.record() as graph:
+        add(region, region, 10, LONG)
+    with library.side_stream():
+        library.add_slowly(array, array, 1)
+        graph.replay() if recorded else add(region, region, 10, LONG)
+        expected[:, 3:28] += 10
+        assert_array_equal(library.numpy(array), expected)
+
+
 def test_launches_take_turns_with_a_consumer(gpu, library, add, protocol):
     warmed_up(library, add, library.array(full(0)))
     ours = gpu.array(full(0))

@@ -1,5 +1,6 @@
 """What the cuda driver asks of libcuda. ../test_stand_in.py runs these against libcuda.c."""
 
+import contextlib
 import ctypes
 import gc
 import mmap
@@ -314,6 +315,42 @@ def test_a_graph_runs_only_when_it_is_replayed(gpu, either_cuda):
     assert y.numpy().tolist() == [7, 7, 7]
     graph.replay()
     assert (x.numpy().tolist(), y.numpy().tolist()) == ([0, 2, 3], [1, 2, 3])
+
+
+@pytest.mark.parametrize("refusals", [0, 1], ids=["taken", "refused"])
+@pytest.mark.parametrize("recorded", [False, True], ids=["direct", "recorded"])
+def test_a_region_is_one_copy_unless_cuda_refuses_its_pitch(gpu, either_cuda, recorded, refusals):
+    values, expected = np.arange(77, dtype=np.uint8).reshape(7, 11), np.zeros((6, 13), np.uint8)
+    source, target = gpu.array(values), gpu.array(expected)
+    log()
+    live = LIBCUDA.stand_in_live()
+    LIBCUDA.stand_in_fail(b"cuMemcpy2DAsync_v2", 1, refusals)
+    with gpu.record() if recorded else contextlib.nullcontext() as graph:
+        target[1:5, 2:7] = source[3:, 6:]
+    if recorded:
+        graph.replay()
+    first, *rows = log("cuMemcpy2DAsync_v2", "cuMemcpyDtoDAsync_v2")
+    assert first.arguments[:4] == ["4", "5", "13", "11"] and len(rows) == 4 * refusals
+    assert LIBCUDA.stand_in_live() == live + recorded
+    expected[1:5, 2:7] = values[3:, 6:]
+    assert_array_equal(target.numpy(), expected)
+
+
+def test_a_pitched_frame_is_shared_and_its_stream_waits_for_the_copy_back(gpu, program):
+    memory, stream = gpu.array(np.arange(60, dtype=np.float32).reshape(6, 10)), 2
+    described = memory[1:5, 2:8].__cuda_array_interface__
+    assert (described["strides"], described["data"][0]) == ((40, 4), address(memory) + 48)
+    frame = gpu.asarray(SimpleNamespace(__cuda_array_interface__=described | {"stream": stream}))
+    assert_array_equal(frame.numpy(), memory.numpy()[1:5, 2:8])
+    log()
+    program["tile"](frame, threads=1, shared=4)
+    order = log("cuStreamWaitEvent", "cuMemcpy2DAsync_v2", "cuLaunchKernelEx")
+    assert [call.name for call in order[1:-1]] == [
+        "cuMemcpy2DAsync_v2",
+        "cuLaunchKernelEx",
+        "cuMemcpy2DAsync_v2",
+    ]
+    assert order[0].name == order[-1].name == "cuStreamWaitEvent" and order[-1].arguments[0] == str(stream)
 
 
 def test_queueing_is_one_call_that_keeps_the_gil(gpu, program):

@@ -277,6 +277,22 @@ int cuMemcpyDtoDAsync_v2(u64 to, u64 from, size_t size, u64 stream) {
     return queue(on, to, from, size);
 }
 
+struct side { size_t x, y; int kind; const void *host; u64 device; void *array; size_t pitch; };
+struct rectangle { struct side from, to; size_t width, height; };
+
+int cuMemcpy2DAsync_v2(const struct rectangle *copy, u64 stream) {
+    struct side from = copy->from, to = copy->to;
+    ENTER(OWN_CONTEXT, "%zu %zu %zu %zu %lx", copy->height, copy->width, to.pitch, from.pitch, stream);
+    OBJECT(on, stream, STREAM);
+    REQUIRE(from.kind == 2 && to.kind == 2 && !(from.x || from.y || to.x || to.y)); /* Device memory. */
+    REQUIRE(copy->height && copy->width && copy->width <= from.pitch && copy->width <= to.pitch);
+    REQUIRE(holder(from.device, (copy->height - 1) * from.pitch + copy->width));
+    REQUIRE(holder(to.device, (copy->height - 1) * to.pitch + copy->width));
+    for (size_t row = 0; row < copy->height; row++)
+        queue(on, to.device + row * to.pitch, from.device + row * from.pitch, copy->width);
+    return 0;
+}
+
 int cuMemsetD8Async(u64 to, unsigned char value, size_t size, u64 stream) {
     ENTER(OWN_CONTEXT, "%lx %u %zu %lx", to, value, size, stream);
     OBJECT(on, stream, STREAM);

@@ -42,7 +42,7 @@ class Storage:
 
     @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+        return math.prod(self.shape) * self.dtype.itemsize if self.padded else self.span.nbytes
 
     def use(self, transfers: Transfers) -> Span:
         transfers.use(self.lease)

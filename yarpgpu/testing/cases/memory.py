@@ -10,7 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from yarpgpu.driver import Capabilities, FullDriver, Span
+from yarpgpu.base.hostmemory import Array
+from yarpgpu.driver import Call, Capabilities, FullDriver, Span
 from yarpgpu.errors import DeviceError
 from yarpgpu.testing.rig import Rig, noise, part, same
 
@@ -18,6 +19,15 @@ _DLPACK_CPU = 1
 # Starts and lengths on both sides of a word, a vector, the alignment of a buffer and a page.
 _RANGES = list(itertools.product((0, 1, 3, 4, 17, 256, 4095), (1, 2, 3, 4, 5, 255, 256, 4097)))
 _ROOM = 8200
+# Rows, their width, the destination's pitch and the source's.
+_RECTANGLES = ((1, 5, 5, 5), (7, 1, 3, 1), (5, 33, 33, 101), (9, 78, 123, 78), (4, 256, 512, 1024))
+
+
+def _two_spans(rig: Rig, first: Array, second: Array, buffers: int) -> tuple[Span, Span]:
+    if buffers == 2:
+        return rig.holding(first), rig.holding(second)
+    both = rig.holding(np.concatenate([first, second]))
+    return part(both, 0, _ROOM), part(both, _ROOM, _ROOM)
 
 
 class MemoryCases:
@@ -74,15 +84,31 @@ class MemoryCases:
     @pytest.mark.parametrize("buffers", [1, 2])
     def test_copy_writes_just_its_span(self, rig: Rig, buffers: int) -> None:
         values, expected = noise(_ROOM), noise(_ROOM)
-        if buffers == 1:
-            both = rig.holding(np.concatenate([values, expected]))
-            source, destination = part(both, 0, _ROOM), part(both, _ROOM, _ROOM)
-        else:
-            source, destination = rig.holding(values), rig.holding(expected)
+        source, destination = _two_spans(rig, values, expected, buffers)
         for (start, nbytes), origin in zip(_RANGES, itertools.cycle((0, 1, 6, 256, 4099))):
             expected[start : start + nbytes] = values[origin : origin + nbytes]
             rig.driver.copy(part(destination, start, nbytes), part(source, origin, nbytes))
             same(rig.read(destination), expected, f"{nbytes} bytes from {origin} to {start}")
+        same(rig.read(source), values)
+
+    @pytest.mark.parametrize("buffers", [1, 2])
+    def test_copy_rows_writes_just_its_rows(self, rig: Rig, buffers: int) -> None:
+        values, expected = noise(_ROOM), noise(_ROOM)
+        source, destination = _two_spans(rig, values, expected, buffers)
+        for rows, width, to_pitch, pitch in _RECTANGLES:
+            # The source ends with its buffer or the destination does, so a last row has no padding.
+            to_bytes, nbytes = (rows - 1) * to_pitch + width, (rows - 1) * pitch + width
+            for to, at in (3, _ROOM - nbytes), (_ROOM - to_bytes, 1):
+                for row in range(rows):
+                    expected[to + row * to_pitch :][:width] = values[at + row * pitch :][:width]
+                spans = part(destination, to, to_bytes), part(source, at, nbytes)
+                if rig.driver.capabilities.graphs_copy_rows and at == 1:
+                    graph = rig.driver.make_graph([Call("copy_rows", (*spans, rows, width, to_pitch, pitch))])
+                    rig.driver.replay(graph)
+                    rig.driver.free_graph(graph)
+                else:
+                    rig.driver.copy_rows(*spans, rows, width, to_pitch, pitch)
+                same(rig.read(destination), expected, f"{rows} rows of {width} bytes from {at} to {to}")
         same(rig.read(source), values)
 
     def test_copies_take_effect_in_order(self, rig: Rig) -> None:
