@@ -200,7 +200,7 @@ def test_a_portable_cubin(device, tmp_path, is_older):
         older = section._replace(interface=section.interface.from_json(json.loads(stored)), machine_ptx=None)
         job = compilers.CompilerJob(Cubin(path.read_bytes(), "k").architecture)
         path.write_bytes(
-            portable.embed(next(compilers.available()).compile(section.source, job).cubin, older)
+            portable.embed(next(compilers.available("nvrtc")).compile(section.source, job).cubin, older)
         )
     kernel = device.load(path)["by_value"]
     assert result(kernel, record(RIGHT, 1.5, 2)) == 3

@@ -30,7 +30,7 @@ def compiled(text, architecture="sm_90", detail="none"):
     """A cubin from the first compiler that this machine has."""
     source = gather(text, HERE / "sample.cu", {"LARGE": "8"}, True, ())
     job = compilers.CompilerJob(Architecture.parse(architecture), detail)
-    return next(compilers.available()).compile(source, job).cubin
+    return next(compilers.available("nvrtc")).compile(source, job).cubin
 
 
 @functools.cache

@@ -70,7 +70,9 @@ def test_a_plain_cubin_travels_with_the_source_beside_it(project):
     source = project / "src/shade.cu"
     source.write_text(SHADE.replace("#include <offset.h>", "#define OFFSET 0"))
     gathered = gather(source.read_text(), source, {}, True, [])
-    cubin = next(compilers.available()).compile(gathered, compilers.CompilerJob(Architecture(90))).cubin
+    cubin = (
+        next(compilers.available("nvrtc")).compile(gathered, compilers.CompilerJob(Architecture(90))).cubin
+    )
     source.with_suffix(".cubin").write_bytes(cubin)
     cls = mapper(source.with_suffix(".cubin"), device="cpu")
     shutil.rmtree(project)

@@ -11,7 +11,7 @@ from yarpgpu.program.sources.source import decode, gather
 
 def _only(monkeypatch, name):
     """Make this a machine that has one compiler, or none."""
-    for finder in ("find_nvrtc", "find_nvcc"):
+    for finder in ("find_nvrtc", "find_nvcc", "find_clang"):
         if finder != f"find_{name}".lower():
             monkeypatch.setattr(compilers, finder, lambda: None)
     return next(compilers.available(), None)
@@ -35,7 +35,7 @@ def remove_compilers(monkeypatch):
 
 @pytest.fixture
 def compiler():
-    return next(compilers.available(), None) or pytest.skip("neither NVRTC nor nvcc is installed")
+    return next(compilers.available("nvrtc"), None) or pytest.skip("neither NVRTC nor nvcc is installed")
 
 
 @pytest.fixture

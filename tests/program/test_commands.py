@@ -136,7 +136,7 @@ def test_inspect_a_shipped_program(remove_compilers):
 
 def test_inspect_each_kind_of_file(write, compile_bare):
     text = "__constant__ float gains[3];" + GRAY.replace(" * blockDim.x;", ";")
-    ptx, cubin = compile_bare(text)
+    ptx, cubin, _ = compile_bare(text)
     bare = run(inspect_command, write("bare.cubin", cubin))
     assert "FragmentProgram(<4 bytes>, <4 bytes>, <8 bytes>, <8 bytes>)" in bare
     assert "sm_75" in bare and "gains, 12 bytes" in bare and "other devices cannot run it" in bare

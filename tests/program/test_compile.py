@@ -37,7 +37,8 @@ def test_a_gpu_newer_than_the_compiler_gets_ptx(compiler):
     assert ptx_header(loaded.code.data.decode(), "")[1].number == compiler.architectures()[-1]
 
 
-def test_a_compiler_too_new_for_the_driver_is_not_used(compiler):
+def test_a_compiler_too_new_for_the_driver_is_not_used(only_nvrtc):
+    compiler = only_nvrtc
     major, minor = compiler.release
     versions = rf"driver is for CUDA {major - 1}\.4, too old for code from {compiler.name} {major}\.{minor}"
     with pytest.raises(ProgramError, match=rf"{versions}.*\[cu12\]"):

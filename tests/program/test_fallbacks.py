@@ -176,7 +176,7 @@ def test_sibling_ptx_comes_before_source(write, nvcc):
 
 
 def test_no_sibling_runs_unconfirmed(write, compile_bare, remove_compilers):
-    ptx, cubin = compile_bare(GRAY)
+    ptx, cubin, _ = compile_bare(GRAY)
     write("k.ptx", ptx)
     write("k.cu", GRAY)
     remove_compilers()

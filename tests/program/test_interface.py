@@ -98,7 +98,7 @@ def test_parameters_are_aligned_as_in_c(compiler):
 
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
 def test_machine_code_and_ptx_agree(compile_bare, architecture):
-    ptx, cubin = compile_bare(MODULE, architecture)
+    ptx, cubin, _ = compile_bare(MODULE, architecture)
     from_ptx, from_cubin = describe(ptx, "k"), Cubin(cubin, "k").interface()
     assert from_ptx.layouts() == from_cubin.layouts()
     assert set(from_ptx.kernels) == set(from_cubin.informed_by(from_ptx).kernels)

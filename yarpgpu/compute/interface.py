@@ -6,6 +6,7 @@ import math
 import os
 import threading
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,7 @@ from yarpgpu.base.messages import describe
 from yarpgpu.compute.code.loaded import LiveCode, compiler_of
 from yarpgpu.compute.code.watch import stop_watching
 from yarpgpu.compute.execute import execute
-from yarpgpu.compute.image.settings import DEFAULT_SIDE, Settings, wants_checks, whole_number
+from yarpgpu.compute.image.settings import DEFAULT_SIDE, Settings, chosen_compiler, wants_checks, whole_number
 from yarpgpu.compute.launch.graph import Graph
 from yarpgpu.compute.launch.structs import Fields, Struct
 from yarpgpu.compute.memory.array import (
@@ -58,6 +59,7 @@ class IGPUDevice:
     def __init__(self, driver: FullDriver, name: str, config: Property) -> None:
         """Takes over an open driver, and closes it in the end."""
         self._settings = Settings.from_config(config)
+        self._target = replace(driver.capabilities.target, compiler=chosen_compiler(config))
         self._session = Session(driver, name, checks=wants_checks(config))
 
     @property
@@ -122,7 +124,7 @@ class IGPUDevice:
         CUDA source with `#include MACRO` is compiled at each load; OpenCL C and GLSL do not follow that form.
         """
         compiler = compiler_of(self._session)
-        recipe = Recipe(self.capabilities.target, defines, fmad, include_dirs, compiler, options, self.name)
+        recipe = Recipe(self._target, defines, fmad, include_dirs, compiler, options, self.name)
         return self._program(lambda inputs: recipe.load(name, inputs))
 
     def compile(
@@ -136,7 +138,7 @@ class IGPUDevice:
     ) -> Program:
         """As `load`, for source that is in a string."""
         compiler = compiler_of(self._session)
-        recipe = Recipe(self.capabilities.target, defines, fmad, include_dirs, compiler, options, self.name)
+        recipe = Recipe(self._target, defines, fmad, include_dirs, compiler, options, self.name)
         return self._program(lambda inputs: recipe.compile(text, inputs))
 
     def setargument(self, prog: Program, *name_and_value: Any) -> None:
@@ -334,7 +336,7 @@ class IGPUDevice:
             return allocate(self._session, parse_shape(shape, place), parse_dtype(dtype, place))
 
     def _program(self, read: Callable[[Inputs], Executable]) -> Program:
-        return Program(ProgramState(LiveCode(self._session, read), lambda: self._settings))
+        return Program(ProgramState(LiveCode(self._session, self._target, read), lambda: self._settings))
 
     def _check_program(self, program: object, place: str) -> ProgramState:
         self._session.check_open()

@@ -25,6 +25,8 @@ class Target:
     """"sm_90" for a GPU; elsewhere any short name."""
     cuda_version: tuple[int, int] | None = None
     """The newest CUDA release whose PTX the device's driver takes, or None for any."""
+    compiler: str | None = None
+    """The user's `(compiler ...)`, which the core fills in: "clang", "nvrtc", or None for any."""
 
 
 @dataclass(frozen=True)

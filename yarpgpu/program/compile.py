@@ -8,7 +8,6 @@ import json
 import logging
 import re
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 from yarpgpu.base import cache
@@ -20,7 +19,7 @@ from yarpgpu.program.containers.cubin import Cubin
 from yarpgpu.program.signatures.describe import describe
 from yarpgpu.program.signatures.interface import Interface
 from yarpgpu.program.signatures.names import KernelName
-from yarpgpu.program.sources.architecture import Architecture, Release, dotted, gpu_of
+from yarpgpu.program.sources.architecture import Architecture, dotted, gpu_of
 from yarpgpu.program.sources.source import Source
 
 _log = logging.getLogger(__name__)
@@ -44,9 +43,6 @@ template <int N, class... A> struct __yarpgpu_look<N, void(A...)> {
 _INSTALL = "`pip install 'yarpgpu[cu13]'` ([cu12] for a CUDA 12 driver, or below sm_75), or put nvcc on PATH"
 _CU12 = "Install CUDA 12's compiler with `pip install 'yarpgpu[cu12]'`"
 _OLDEST_FOR_CUDA_12 = 50
-
-CODE_FOLDERS = [Path(__file__).parents[1] / name for name in ("program", "ptx", "contract")]
-"""The code that a cached result depends on."""
 
 
 class Compilation(NamedTuple):
@@ -80,16 +76,16 @@ def compile_portable(source: Source, name: str, machine: Architecture) -> Compil
 def _choices(name: str, target: Target) -> tuple[Iterable[Compiler], Architecture | None, int | None]:
     gpu = gpu_of(target)
     if gpu is None:
-        return compilers.available(), None, _LOWEST_FOR_CPU
-    return _for_driver(name, gpu, target.cuda_version), gpu, None
+        return compilers.available(target.compiler, for_gpu=False), None, _LOWEST_FOR_CPU
+    return _for_driver(name, gpu, target), gpu, None
 
 
-def _for_driver(name: str, gpu: Architecture, driver: Release | None) -> Iterator[Compiler]:
+def _for_driver(name: str, gpu: Architecture, target: Target) -> Iterator[Compiler]:
     """The compilers whose code this CUDA driver runs: those of its major release, and earlier ones."""
-    newer, is_any = [], False
-    for compiler in compilers.available():
+    newer, is_any, driver = [], False, target.cuda_version
+    for compiler in compilers.available(target.compiler):
         if driver and compiler.release[0] > driver[0]:
-            newer.append(f"{compiler.name} {dotted(compiler.release)}")
+            newer.append(compiler.label)
         else:
             is_any = True
             yield compiler
@@ -109,11 +105,9 @@ def _compile(
     described: bool = True,
 ) -> Compilation:
     # All entries are looked for first, or a file with host code would fail in NVRTC at each load.
-    keys, ours = {}, cache.code_key(*CODE_FOLDERS)
+    keys = {}
     for compiler in candidates:
-        key = cache.key(
-            ours, compiler.identity, repr((machine, lowest, described)), json.dumps(source.to_json())
-        )
+        key = compiler.key(repr((machine, lowest, described)), json.dumps(source.to_json()))
         if not source.trees and (entry := cache.read(key)):
             return _from_entry(entry)
         keys[compiler] = key
@@ -142,13 +136,14 @@ def _compile_with(
     lowest: int | None,
     described: bool,
 ) -> Compilation:
-    known, label = compiler.architectures(), f"{compiler.name} {dotted(compiler.release)}"
+    known, label = compiler.architectures(), compiler.label
     cubin = None
     # A kernel's twin is made from the PTX, and names the line of a fault. Lines change no instruction.
     detail: Literal["lines", "none"] = "lines" if described and lowest is None else "none"
     if machine and machine.number in known:
         architecture = machine
-        ptx, cubin = compiler.compile(source, CompilerJob(machine, detail))
+        output = compiler.compile(source, CompilerJob(machine, detail))
+        cubin = output.cubin or None
     elif machine and (lowest is not None or machine.number < known[0]):
         advice = f" {_CU12}, which does." if _OLDEST_FOR_CUDA_12 <= machine.number < known[0] else ""
         raise CompileError(
@@ -157,13 +152,14 @@ def _compile_with(
     elif machine:
         # The GPU is newer than the compiler, so its driver finishes the job.
         architecture = Architecture(max(number for number in known if number < machine.number))
-        ptx = compiler.compile(source, CompilerJob(architecture, detail)).ptx
+        output = compiler.compile(source, CompilerJob(architecture, detail))
     if lowest is not None:
         first = min(number for number in known if number >= min(lowest, known[-1]))
         ladder = [Architecture(n) for n in known if n == first or (n > first and n in _MILESTONES)]
         if machine:
             ladder = [*(step for step in ladder if step < machine), machine]
-        architecture, (ptx, _) = _climb(compiler, source, ladder)
+        architecture, output = _climb(compiler, source, ladder)
+    ptx = output.ptx
     if not described:
         return Compilation(ptx, None, Interface((), (), {}), label)
     interface = describe(ptx, f"{name} (PTX)")
@@ -172,7 +168,7 @@ def _compile_with(
             f"{name} has other kernels or parameters for {machine} than for {architecture}. "
             "Keep tests of __CUDA_ARCH__ inside function bodies."
         )
-    return Compilation(ptx, cubin, _with_types(interface, compiler, source, architecture), label)
+    return Compilation(ptx, cubin, _with_types(interface, output, compiler, source, architecture), label)
 
 
 def _climb(
@@ -192,20 +188,24 @@ def _climb(
     return ladder[-1], highest
 
 
-def _with_types(interface: Interface, compiler: Compiler, source: Source, at: Architecture) -> Interface:
-    from yarpgpu.program.containers.dwarf import typed_interface
+def _with_types(
+    interface: Interface, output: CompilerOutput, compiler: Compiler, source: Source, at: Architecture
+) -> Interface:
+    from yarpgpu.program.containers.dwarf import typed_interface, with_types
 
     def informed(source: Source) -> Interface | None:
         # Unoptimised code may call a function that is only declared, in a branch that is never taken.
         for job in (CompilerJob(at, "debug"), CompilerJob(at, "unlinked debug")):
             try:
-                debug = Cubin(compiler.compile(source, job).cubin, source.file_name)
-                return interface.informed_by(typed_interface(debug))
+                debug = compiler.compile(source, job)
+                if debug.definitions is not None:
+                    return with_types(interface, debug.definitions)
+                return interface.informed_by(typed_interface(Cubin(debug.cubin, source.file_name)))
             except ProgramError as error:
                 _log.info("%s has no %s build to take types from: %s", source.file_name, job.detail, error)
         return None
 
-    typed = informed(source)
+    typed = informed(source) if output.definitions is None else with_types(interface, output.definitions)
     if typed is None:
         return interface  # Mangled names still give types.
     names = [kernel.name for kernel in typed.kernels]

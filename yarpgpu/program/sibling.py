@@ -15,7 +15,7 @@ from pathlib import Path
 from yarpgpu.base import cache
 from yarpgpu.errors import ProgramError
 from yarpgpu.program import compilers
-from yarpgpu.program.compile import CODE_FOLDERS, compile_for, failure
+from yarpgpu.program.compile import compile_for, failure
 from yarpgpu.program.compilers import CompileError, Compiler, CompilerJob, CompilerOutput
 from yarpgpu.program.compilers.nvcc import Nvcc
 from yarpgpu.program.containers.cubin import Cubin
@@ -63,14 +63,16 @@ def _confirm(cubin: Cubin, path: Path, request: LoadRequest) -> tuple[Source | N
     """Return the source with the options that reproduce the cubin (None for a PTX file), and its PTX."""
     file = read_program(path)
     candidates = sorted(
-        compilers.available(), key=lambda c: (c.release != cubin.release, c.name != cubin.maker)
+        compilers.available("nvrtc"), key=lambda c: (c.release != cubin.release, c.name != cubin.maker)
     )
     ptx = file.text.rstrip("\0\n") + "\n" if file.kind == "ptx" else ""
     source = request.source(file.text, path)
     if ptx:
         candidates = [compiler for compiler in candidates if isinstance(compiler, Nvcc)]
     if not candidates:
-        raise Unusable(f"without {'nvcc' if ptx else 'a compiler'}, {path} cannot be shown to be its source")
+        raise Unusable(
+            f"without {'nvcc' if ptx else 'NVRTC or nvcc'}, {path} cannot be shown to be its source"
+        )
     differences = []
     logs: dict[str, str] = {}
     for built in _ways_to_build(cubin, source, is_ptx=bool(ptx)):
@@ -133,7 +135,7 @@ def _difference(cubin: Cubin, rebuilt: Cubin) -> str | None:
 
 def _rebuild(cubin: Cubin, source: Source, compiler: Compiler, ptx: str) -> CompilerOutput:
     job = repr((cubin.architecture, cubin.ptx_number, source, bool(ptx)))
-    key = cache.key("rebuilt", cache.code_key(*CODE_FOLDERS), compiler.identity, job)
+    key = compiler.key("rebuilt", job)
     entry = None if source.trees else cache.read(key)
     if entry is None:
         try:

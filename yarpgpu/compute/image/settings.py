@@ -53,6 +53,14 @@ def wants_checks(config: Mapping[str, Any]) -> bool:
     return str(level).lower() == "bounds"
 
 
+def chosen_compiler(config: Mapping[str, Any]) -> str | None:
+    name = config.get("compiler")
+    if name is not None and str(name).lower() not in ("clang", "nvrtc"):
+        given = "no word" if name is True else repr(name)
+        raise ConfigError(f"(compiler ...) holds {given}; give clang or nvrtc")
+    return name and str(name).lower()
+
+
 def whole_number(value: Any, place: str) -> int:
     try:
         return operator.index(value)

@@ -8,12 +8,11 @@ from __future__ import annotations
 import os
 import re
 import shutil
-import subprocess
 import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from yarpgpu.program.compilers.base import CompileError, Compiler, CompilerOutput
+from yarpgpu.program.compilers.base import CompileError, Compiler, CompilerJob, CompilerOutput, run
 from yarpgpu.program.compilers.workspace import workspace
 from yarpgpu.program.signatures import cxx
 from yarpgpu.program.sources.architecture import Architecture
@@ -60,7 +59,10 @@ class Nvcc(Compiler):
         with workspace() as folder:
             return self._assemble(ptx, folder, options)
 
-    def _compile(self, folder: Path, include_folders: list[str], options: list[str]) -> CompilerOutput:
+    def _compile(
+        self, folder: Path, include_folders: list[str], job: CompilerJob, flags: list[str]
+    ) -> CompilerOutput:
+        options = job.options() + flags
         search = [f"-I{name}" for name in include_folders]
         self._run(["--ptx", *options, *search, MAIN_FILE, "-o", "main.ptx"], folder)
         ptx = _with_plain_symbols((folder / "main.ptx").read_text("ascii", "replace"))
@@ -72,19 +74,7 @@ class Nvcc(Compiler):
         return (folder / "main.cubin").read_bytes()
 
     def _run(self, arguments: list[str], folder: Path | None = None) -> str:
-        done = subprocess.run(
-            [self._path, *arguments],
-            cwd=folder,
-            env={**os.environ, "TMPDIR": "."} if folder else None,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            encoding="utf-8",
-            errors="replace",
-        )
-        if done.returncode:
-            raise CompileError(done.stdout.strip() or f"{self._path} ended with status {done.returncode}")
-        return done.stdout
+        return run([self._path, *arguments], folder)
 
 
 def _with_plain_symbols(ptx: str) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from yarpgpu.errors import ProgramError
-from yarpgpu.program.compilers.base import CompileError, Compiler, CompilerOutput
+from yarpgpu.program.compilers.base import CompileError, Compiler, CompilerJob, CompilerOutput
 from yarpgpu.program.compilers.stand_ins import STAND_INS
 from yarpgpu.program.sources.source import MAIN_FILE
 
@@ -49,14 +49,17 @@ class Nvrtc(Compiler):
     def architectures(self) -> list[int]:
         return sorted(self._call("nvrtcGetSupportedArchs")[0])
 
-    def _compile(self, folder: Path, include_folders: list[str], options: list[str]) -> CompilerOutput:
+    def _compile(
+        self, folder: Path, include_folders: list[str], job: CompilerJob, flags: list[str]
+    ) -> CompilerOutput:
         stand_ins = folder / "standard"
         stand_ins.mkdir()
         for name, text in STAND_INS.items():
             (stand_ins / name).write_text(f"#pragma once\n{text}\n")
         search = [folder, *(folder / name for name in include_folders)]
         options = [
-            *options,
+            *job.options(),
+            *flags,
             "--device-int128",
             # NVRTC's own cache starts CUDA in this process, which could then not fork.
             *["--no-cache"] * (self.release >= (12, 9)),

@@ -1,7 +1,7 @@
 """Reads parameter names and types from a debug build, so that nothing here has to parse C++.
 
 Unlike a probe on `decltype(kernel)`, this reaches overloads, templates and anonymous namespaces, gives names
-and typedefs, and is the same for NVRTC and nvcc.
+and typedefs, and is the same for all compilers.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 import io
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -54,15 +54,18 @@ def _typed(interface: Interface, cubin: Cubin) -> Interface:
         for entry in _definitions(unit.get_top_DIE()):
             symbol = _text(entry, "MIPS_linkage_name") or _text(entry, "linkage_name") or _text(entry, "name")
             entries[cxx.plain_symbols(symbol or "")] = entry
+    return with_types(interface, entries)
+
+
+def with_types(interface: Interface, entries: Mapping[str, Any]) -> Interface:
+    """Add the types and names from the debugging entries of its kernels and variables, given by symbol."""
     kernels, variables = [], []
     for kernel in interface.kernels:
         entry = entries.get(cxx.plain_symbols(kernel.symbol))
         kernels.append(_kernel(kernel, entry) if entry else kernel)
     for variable in interface.variables:
         entry = entries.get(cxx.plain_symbols(variable.symbol))
-        variables.append(
-            replace(variable, type=_type_of(entry), shape=_shape_of(entry)) if entry else variable
-        )
+        variables.append(replace(variable, type=type_of(entry), shape=shape_of(entry)) if entry else variable)
     return replace(interface, kernels=tuple(kernels), variables=tuple(variables))
 
 
@@ -90,7 +93,7 @@ def _kernel(kernel: KernelInfo, entry: Any) -> KernelInfo:
         return kernel
     parameters = []
     for parameter, formal in zip(kernel.parameters, formals, strict=True):
-        type_ = _type_of(formal)
+        type_ = type_of(formal)
         if type_.kind == "record":
             type_ = replace(type_, size=parameter.size)
         known = type_ if type_.size == parameter.size else None
@@ -98,7 +101,7 @@ def _kernel(kernel: KernelInfo, entry: Any) -> KernelInfo:
     return replace(kernel, parameters=tuple(parameters))
 
 
-def _type_of(owner: Any, reach: _Reach | None = None) -> CType:
+def type_of(owner: Any, reach: _Reach | None = None) -> CType:
     """The type that an entry refers to. An array stands for its elements."""
     if "DW_AT_type" not in owner.attributes:
         return cxx.VOID
@@ -108,13 +111,13 @@ def _type_of(owner: Any, reach: _Reach | None = None) -> CType:
     # A struct that no code looks into has size 0.
     size = _value(entry, "byte_size") or None
     if tag in ("pointer_type", "reference_type", "rvalue_reference_type"):
-        return cxx.pointer_to(_type_of(entry, reach._replace(pointers=reach.pointers + 1)))
+        return cxx.pointer_to(type_of(entry, reach._replace(pointers=reach.pointers + 1)))
     if tag == "const_type":
-        return cxx.constant(_type_of(entry, reach))
+        return cxx.constant(type_of(entry, reach))
     if tag == "typedef":
-        return replace(_type_of(entry, reach), spelling=name)
+        return replace(type_of(entry, reach), spelling=name)
     if tag in ("volatile_type", "restrict_type", "array_type"):
-        return _type_of(entry, reach)
+        return type_of(entry, reach)
     if tag == "enumeration_type" and size:
         return CType(name or "enum", "scalar", size, _enum_dtype(entry, size))
     if tag == "subroutine_type":
@@ -137,7 +140,7 @@ def _fields(record: Any, reach: _Reach) -> tuple[Field, ...] | None:
         if member.tag not in ("DW_TAG_member", "DW_TAG_inheritance") or place is None or name == "__vptr":
             continue
         offset, bits = place if isinstance(place, int) else _unsigned(place[1:]), None
-        type_, shape = _type_of(member, reach._replace(depth=reach.depth + 1)), _shape_of(member)
+        type_, shape = type_of(member, reach._replace(depth=reach.depth + 1)), shape_of(member)
         if width := _value(member, "bit_size"):
             # Bits count from the highest of their unit. In a packed struct, the field may stick out of that.
             above = (_value(member, "bit_offset") + 128) % 256 - 128
@@ -163,18 +166,18 @@ def _has_any_sign(entry: Any) -> bool:
     return entry.tag == "DW_TAG_enumeration_type" or _text(entry, "name") == "char"
 
 
-def _shape_of(owner: Any) -> tuple[int, ...]:
+def shape_of(owner: Any) -> tuple[int, ...]:
     """The lengths of the array that an entry refers to, through any typedefs."""
     if "DW_AT_type" not in owner.attributes:
         return ()
     entry = owner.get_DIE_from_attribute("DW_AT_type")
     if entry.tag in ("DW_TAG_typedef", "DW_TAG_const_type", "DW_TAG_volatile_type"):
-        return _shape_of(entry)
+        return shape_of(entry)
     if entry.tag != "DW_TAG_array_type":
         return ()
     bounds = ((_value(axis, "count"), _value(axis, "upper_bound")) for axis in entry.iter_children())
     lengths = (count or (0 if last is None else last + 1) for count, last in bounds)
-    return (*lengths, *_shape_of(entry))
+    return (*lengths, *shape_of(entry))
 
 
 def _enum_dtype(entry: Any, size: int) -> str:

@@ -18,7 +18,7 @@ class _Flag(NamedTuple):
     short: str
     value: str = ""
     """A regular expression, or "" where it takes none."""
-    compilers: tuple[str, ...] = ("NVRTC", "nvcc")
+    compilers: tuple[str, ...] = ("NVRTC", "nvcc", "Clang")
     """The compilers that get the flag."""
 
 
