@@ -22,6 +22,7 @@ from yarpgpu.errors import (
 
 if TYPE_CHECKING:
     from yarpgpu.base.meter import Meter
+    from yarpgpu.base.rows import frame
     from yarpgpu.compute import DeviceArray, Kernel, Program
     from yarpgpu.compute.interface import IGPUDevice
     from yarpgpu.config import Bottle, Property, Value
@@ -55,6 +56,7 @@ __all__ = [
     "SetupError",
     "Value",
     "YarpgpuWarning",
+    "frame",
     "open",
     "read_image",
     "write_image",
@@ -71,6 +73,7 @@ _HOMES = {
     "contract": ("DeviceDriver",),
     "media.images": ("read_image", "write_image"),
     "base.meter": ("Meter",),
+    "base.rows": ("frame",),
     "dev.pingpong": ("PingPong",),
 }
 

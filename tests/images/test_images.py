@@ -212,8 +212,8 @@ def test_unreadable_files(tmp_path):
     }.items():
         with pytest.raises(ImageError, match=f"{name}: .*{message}"):
             read_image(tmp_path / name)
-    with pytest.raises(ImageError, match="'gray' is not a pixel type; use one of mono"):
-        read_image(tmp_path / "text.png", "gray")
+    with pytest.raises(ImageError, match="'cmyk' is not a pixel type; use one of mono"):
+        read_image(tmp_path / "text.png", "cmyk")
 
 
 @pytest.mark.parametrize(

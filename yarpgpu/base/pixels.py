@@ -110,7 +110,7 @@ _SPELLINGS = {
     **{"32fc1": "mono_float", "32fc3": "rgb_float", "32fc4": "rgba_float"},
     **{"yuv422": "uyvy", "yuv422_yuy2": "yuyv"},
     # V4L2 and FFmpeg.
-    **{"yuy2": "yuyv", "yuyv422": "yuyv", "uyvy422": "uyvy", "yuv420p": "i420"},
+    **{"yuy2": "yuyv", "yuyv422": "yuyv", "uyvy422": "uyvy", "yuv420p": "i420", "gray": "mono"},
 }
 
 

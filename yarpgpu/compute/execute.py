@@ -8,19 +8,22 @@ from typing import Any
 
 import numpy as np
 
+from yarpgpu.base import rows
 from yarpgpu.base.hostmemory import native
+from yarpgpu.base.pixels import PixelType
 from yarpgpu.compute.image import frames
 from yarpgpu.compute.image.frames import AnyArray
 from yarpgpu.compute.image.layouts import ordinal
 from yarpgpu.compute.image.planning import make_plan, premise, with_outs
 from yarpgpu.compute.image.request import is_array
-from yarpgpu.compute.image.settings import Settings
+from yarpgpu.compute.image.settings import DEFAULT_SIDE, Settings
 from yarpgpu.compute.launch.plan import Layout
 from yarpgpu.compute.launch.prepared import Launch
 from yarpgpu.compute.memory.array import DeviceArray, allocate
 from yarpgpu.compute.memory.values import check_writable
 from yarpgpu.compute.state import ProgramState, as_tuple
 from yarpgpu.errors import ArgumentError
+from yarpgpu.media.yarp_images import type_of
 from yarpgpu.rehearsal.proposals.roles import Roles
 
 _REMEMBERED = 64
@@ -40,9 +43,12 @@ def execute(program: ProgramState, settings: Settings, images: Sequence[Any], ou
     if args is None and fixed:
         extras = program.tables.resident(extras, fixed)
 
+    pixel = None
+    if not isinstance(images[0], np.ndarray | DeviceArray) or out is not None:
+        pixel = _result_type(program, options[0], images[0], inputs[0], plan.outputs[0].layout)
     are_new = not given or all(map(frames.is_pillow, outs))
     if not given and len(plan.outputs) == 1:
-        image = frames.result_image(images[0], out, plan.outputs[0].layout, program.name)
+        image = frames.result_image(images[0], out, plan.outputs[0].layout, pixel, program.name)
         if image is not None:
             out, given = image, [frames.as_frame(session, image, f"{program.name}: out")]
     if not given:
@@ -69,10 +75,10 @@ def execute(program: ProgramState, settings: Settings, images: Sequence[Any], ou
 
     for each, target in zip(outs, given, strict=False):
         if frames.is_pillow(each):
-            frames.paste(each, np.asarray(target))
+            frames.paste(each, np.asarray(target), pixel if target is given[0] else None)
     if out is not None:
         return tuple(out) if isinstance(out, list) else out
-    results = tuple(frames.like(images[0], target) for target in given)
+    results = tuple(frames.like(images[0], target, pixel if target is given[0] else None) for target in given)
     return results if len(results) > 1 else results[0]
 
 
@@ -97,6 +103,12 @@ def _read(
     extras = program.standing_extras() if args is None else as_tuple(args)
     options, images, out = program.split(images, out, extras)
     inputs = [_input_frame(program, options[0], number, image) for number, image in enumerate(images)]
+    if (settings := program.settings()).step and isinstance(inputs[0], np.ndarray) and inputs[0].ndim == 1:
+        name, flat = program.fragment.input_format(0, settings, options[0]).pixel_type(), inputs[0].shape
+        size = settings.width or DEFAULT_SIDE, settings.height or DEFAULT_SIDE
+        inputs = [
+            rows.frame(each, name, *size, settings.step) if each.shape == flat else each for each in inputs
+        ]
     given = [target for each in _several(out) if (target := _target(program, each)) is not None]
     return options, images, out, inputs, given, program.with_size(extras, given[0].shape if given else ())
 
@@ -119,7 +131,19 @@ def _input_frame(program: ProgramState, roles: Roles, number: int, image: Any) -
             with contextlib.suppress(ArgumentError):
                 return from_pillow(image, program.input_type(None if is_converted else channels))
         return from_pillow(image, wanted.pixel_type(None if is_converted else channels))
-    return frames.as_frame(program.session, image, f"{program.name}: the {ordinal(number)}input")
+    place = f"{program.name}: the {ordinal(number)}input"
+    if given := type_of(image):
+        program.fragment.input_format(number, program.settings(), roles).check_type(given, place)
+    return frames.as_frame(program.session, image, place)
+
+
+def _result_type(
+    program: ProgramState, roles: Roles, image: Any, first: AnyArray, result: Layout
+) -> PixelType | None:
+    """As declared, or else that of an input with the result's shape."""
+    if program.fragment.declared_output or (first.shape, first.dtype) != result:
+        return program.fragment.declared_output
+    return type_of(image) or program.fragment.input_format(0, program.settings(), roles).pixel
 
 
 def _target(program: ProgramState, out: Any) -> AnyArray | None:

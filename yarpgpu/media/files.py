@@ -21,6 +21,7 @@ _log = logging.getLogger(__name__)
 unfinished: dict[Callable[[], object], None] = {}
 """Functions that tidy partial files. A process that exits without unwinding calls them, last first."""
 
+RAW_SUFFIXES = frozenset({".raw", ".yuv", ".nv12", ".nv21", ".i420", ".yuyv", ".uyvy"})
 WRITTEN_VIDEOS = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".ts", ".avi")
 _VIDEOS = {
     *WRITTEN_VIDEOS,
@@ -40,7 +41,7 @@ def image_suffixes() -> set[str]:
 def image_suffix(kind: str) -> str:
     """The suffix for `png` or `.PNG`, if `write_image` writes such files."""
     suffix = "." + kind.lower().removeprefix(".")
-    if suffix != ".npy" and Image.registered_extensions().get(suffix) not in Image.SAVE:
+    if suffix not in {".npy", *RAW_SUFFIXES} and Image.registered_extensions().get(suffix) not in Image.SAVE:
         raise ArgumentError(f"the format {kind} cannot be written; use png, jpg, tiff, npy or the like")
     return suffix
 
@@ -62,8 +63,16 @@ def is_video(path: Path, *, pipes: bool = True) -> bool:
     return is_camera(path) or (pipes and path.is_fifo() and suffix not in image_suffixes())
 
 
-def images_in(folder: Path) -> list[Path]:
-    if not (images := _listed(folder, image_suffixes(), "an image")):
+def images_in(folder: Path, *, raw: bool = False) -> list[Path]:
+    """The raw files, or else the images. Only in a folder without others do .npy files count as images."""
+    if raw:
+        images = _listed(folder, set(RAW_SUFFIXES), "raw frames")
+    else:
+        images = _listed(folder, image_suffixes(), "an image") or _listed(folder, {".npy"}, "an image")
+    if not images and raw != any(path.suffix.lower() in RAW_SUFFIXES for path in visible(folder)):
+        what = f"no raw files ({', '.join(sorted(RAW_SUFFIXES))})" if raw else "raw files, which need a size"
+        raise ArgumentError(f"the folder {folder} holds {what}")
+    if not images:
         raise ArgumentError(f"the folder {folder} holds no images; name the files, or the folder they are in")
     return images
 

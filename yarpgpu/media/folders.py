@@ -14,7 +14,7 @@ from typing import TypeAlias
 from yarpgpu.base.hostmemory import Array
 from yarpgpu.errors import ImageError
 from yarpgpu.media.files import image_suffix, make_folder, refuse_overwrite
-from yarpgpu.media.images import Keep, Pictures, write_image
+from yarpgpu.media.images import Keep, Pictures, Raw, write_image
 
 _log = logging.getLogger(__name__)
 
@@ -29,7 +29,10 @@ def default_threads() -> int:
 
 
 def read_ahead(
-    groups: Iterable[tuple[tuple[Path, ...], Keep | None]], type: str, threads: int | None = None
+    groups: Iterable[tuple[tuple[Path, ...], Keep | None]],
+    type: str | None,
+    threads: int | None = None,
+    raw: Raw | None = None,
 ) -> Generator[list[Getter], None, None]:
     """For each group of files in turn, yield functions that return their pictures or raise ImageError."""
     threads = threads or default_threads()
@@ -39,9 +42,9 @@ def read_ahead(
     @functools.lru_cache(2)
     def start(path: Path, keep: Keep | None) -> Getter:
         if path.is_file():
-            return pool.submit(Pictures, path, type, keep).result
+            return pool.submit(Pictures, path, type, keep, raw).result
         # A pipe may block for ever, and only the main thread hears Ctrl-C.
-        return functools.cache(functools.partial(Pictures, path, type, keep))
+        return functools.cache(functools.partial(Pictures, path, type, keep, raw))
 
     started: collections.deque[list[Getter]] = collections.deque()
     try:
@@ -94,7 +97,7 @@ class FrameWriter:
         self, folder: Path, kind: str, *, skip_existing: bool = False, threads: int | None = None
     ) -> None:
         self._folder, self._suffix, self._skip_existing = folder, image_suffix(kind), skip_existing
-        self._writer = ImageWriter(_raise, threads)
+        self._writer = ImageWriter(raise_error, threads)
         self._stems: set[str] = set()
         self._next: Path | None = None
 
@@ -124,6 +127,6 @@ class FrameWriter:
         self._writer.close()
 
 
-def _raise(error: ImageError | None) -> None:
+def raise_error(error: ImageError | None) -> None:
     if error:
         raise error

@@ -12,10 +12,11 @@ from typing import TypeVar
 import numpy as np
 
 from yarpgpu.base.hostmemory import Array
+from yarpgpu.base.pixels import pixel_type
 from yarpgpu.errors import ArgumentError, ImageError
 from yarpgpu.media.files import identity
 from yarpgpu.media.folders import read_ahead
-from yarpgpu.media.images import Keep, together
+from yarpgpu.media.images import Keep, Raw, together
 from yarpgpu.media.video import DEFAULT_RATE, Stamp, Track
 
 _T = TypeVar("_T")
@@ -23,12 +24,13 @@ _T = TypeVar("_T")
 
 def read_images(
     groups: Sequence[tuple[Path, ...]],
-    type: str,
+    type: str | None,
     rate: Fraction | None,
     on_error: Callable[[ImageError], None],
     threads: int | None = None,
     result_shape: Callable[[Array], tuple[int, ...]] = np.shape,
     keep: Keep | None = None,
+    raw: Raw | None = None,
 ) -> Generator[tuple[tuple[Array, ...], Stamp], None, None]:
     """Yield each group of files as frames, one for each page. With no `rate`, an animation keeps its pace.
 
@@ -41,7 +43,7 @@ def read_images(
         track.ticks = math.lcm(track.ticks, 1000)
     first: tuple[int, ...] = ()
     reported, time = "", Fraction(0)
-    with contextlib.closing(read_ahead(((group, keep) for group in groups), type, threads)) as decoded:
+    with contextlib.closing(read_ahead(((group, keep) for group in groups), type, threads, raw)) as decoded:
         for group, getters in zip(groups, decoded, strict=True):
             try:
                 for page, pictures in enumerate(together([get() for get in getters])):
@@ -50,7 +52,7 @@ def read_images(
                         first = first or result_shape(array)
                         if result_shape(array) != first or array.shape != arrays[0].shape:
                             raise ImageError(
-                                f"{path} is {array.shape[1]}x{array.shape[0]}, unlike the frames before it; "
+                                f"{path} is {_size(array, type)}, unlike the frames before it; "
                                 "resize the images first"
                             )
                     stem, duration, last = group[-1].stem, 1 / track.rate, pictures[-1]
@@ -69,6 +71,12 @@ def read_images(
             except ArgumentError as error:
                 on_error(ImageError(f"{path}: {error}"))
             time += 1 / track.rate
+
+
+def _size(array: Array, type: str | None) -> str:
+    with contextlib.suppress(ArgumentError):
+        return "{}x{}".format(*pixel_type(type).size(array.shape))
+    return f"of shape {array.shape}"
 
 
 def limited(

@@ -6,35 +6,55 @@ padding that the image had before.
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from yarpgpu.base.hostmemory import Array
-from yarpgpu.base.pixels import PIXEL_TYPES, PixelType
+from yarpgpu.base.pixels import PIXEL_TYPES, YARP_VOCABS, PixelType, pixel_type
 from yarpgpu.errors import ArgumentError
 from yarpgpu.media import yarp_bindings as bindings
 
 
 class ImageKind(NamedTuple):
-    """One of YARP's typed images."""
+    """A pixel type, and the YARP image that carries it."""
 
     class_name: str
     vocab: str
     pixel: PixelType
 
+    @property
+    def carried(self) -> PixelType:
+        """YARP has one code for 4:2:0 and one for 4:2:2, so ports put the other orders into those."""
+        return BY_VOCAB[self.vocab].pixel
 
-KINDS = (
-    ImageKind("ImageMono", "mono", PIXEL_TYPES["mono"]),
-    ImageKind("ImageMono16", "mo16", PIXEL_TYPES["mono16"]),
-    ImageKind("ImageRgb", "rgb", PIXEL_TYPES["rgb"]),
-    ImageKind("ImageRgba", "rgba", PIXEL_TYPES["rgba"]),
-    ImageKind("ImageFloat", "dec", PIXEL_TYPES["mono_float"]),
-    ImageKind("ImageRgbFloat", "rgb.", PIXEL_TYPES["rgb_float"]),
-    ImageKind("ImageInt", "int", PixelType("int", np.dtype(np.int32), 1, "mono")),
-)
-NAMES = ", ".join(kind.pixel.name for kind in KINDS)
-_BY_VOCAB = {kind.vocab: kind for kind in KINDS}
+    def new(self) -> Any:
+        """An empty image."""
+        image = getattr(bindings.load(), self.class_name)()
+        if self.class_name == FLEX:
+            image.setPixelCode(int.from_bytes(self.vocab.encode(), "little"))
+        return image
+
+
+FLEX = "FlexImage"
+_CLASSES = {
+    "mono": "Mono",
+    "mo16": "Mono16",
+    "rgb": "Rgb",
+    "rgba": "Rgba",
+    "dec": "Float",
+    "rgb.": "RgbFloat",
+}
+BY_VOCAB = {
+    vocab: ImageKind(f"Image{_CLASSES[vocab]}" if vocab in _CLASSES else FLEX, vocab, PIXEL_TYPES[name])
+    for vocab, name in sorted(YARP_VOCABS.items(), key=lambda pair: pair[0] not in _CLASSES)
+} | {"int": ImageKind("ImageInt", "int", PixelType("int", np.dtype(np.int32), 1, "mono"))}
+_REORDERED = {"nv12": "yuva", "nv21": "yuva", "yuyv": "yuvc"}
+_BY_NAME = {kind.pixel.name: kind for kind in BY_VOCAB.values()} | {
+    name: ImageKind(FLEX, vocab, PIXEL_TYPES[name]) for name, vocab in _REORDERED.items()
+}
+NAMES = ", ".join(_BY_NAME)
 
 
 class _Pixels:
@@ -42,7 +62,8 @@ class _Pixels:
 
     def __init__(self, image: Any, pixel: PixelType) -> None:
         self.image = image
-        shape = pixel.shape(image.width(), image.height())
+        # YARP gives 4:2:0 one byte a pixel, so the height counts the rows of colour too.
+        shape = (image.height(), image.width(), pixel.channels)[: 2 + (pixel.channels > 1)]
         self.__array_interface__ = {
             "version": 3,
             "data": (int(image.getRawImage()), False),
@@ -62,18 +83,31 @@ def vocab_of_code(code: int) -> str:
 
 
 def kind_named(name: object, place: str) -> ImageKind:
-    for kind in KINDS:
-        if isinstance(name, str) and name.lower() == kind.pixel.name:
-            return kind
-    raise ArgumentError(f"{place}: {name!r} is not a pixel type; use one of {NAMES}")
+    with contextlib.suppress(ArgumentError, KeyError):
+        return _BY_NAME["int" if str(name).lower() == "int" else pixel_type(name).name]
+    raise ArgumentError(f"{place}: {name!r} is not a pixel type that YARP has; use one of {NAMES}")
 
 
-def kind_holding(shape: tuple[int, ...], dtype: np.dtype[Any]) -> ImageKind | None:
-    """The kind of image that can hold such an array, if any does."""
-    channels = (*shape, 1)[2] if len(shape) in (2, 3) else None
-    return next(
-        (kind for kind in KINDS if (kind.pixel.dtype, kind.pixel.channels) == (dtype, channels)), None
-    )
+def kind_holding(
+    shape: tuple[int, ...], dtype: np.dtype[Any], pixel: PixelType | None = None
+) -> ImageKind | None:
+    """The kind of image that holds such an array as it is: that of `pixel`, or else a typed one, if any."""
+    kinds = [kind for kind in BY_VOCAB.values() if kind.pixel == pixel]
+    kinds += [kind for kind in BY_VOCAB.values() if kind.class_name != FLEX]
+    return next((kind for kind in kinds if holds(kind.pixel, shape, dtype)), None)
+
+
+def holds(pixel: PixelType, shape: tuple[int, ...], dtype: np.dtype[Any]) -> bool:
+    with contextlib.suppress(ArgumentError):
+        pixel.size(shape)
+        return pixel.dtype == dtype
+    return False
+
+
+def type_of(image: Any) -> PixelType | None:
+    """None for what is no YARP image of known pixels."""
+    kind = BY_VOCAB.get(vocab_of(image)) if bindings.is_a(image, "Image") else None
+    return kind.pixel if kind else None
 
 
 def is_empty(image: Any) -> bool:
@@ -84,7 +118,7 @@ def view(image: Any, place: str) -> Array:
     """A view of the pixels without their padding, valid until the image is resized or read into."""
     if is_empty(image):
         raise ArgumentError(f"{place} is an empty yarp.{type(image).__name__}; resize it, or read into it")
-    kind = _BY_VOCAB.get(vocab_of(image))
+    kind = BY_VOCAB.get(vocab_of(image))
     if kind is None:
         raise ArgumentError(
             f"{place} is a YARP image of {vocab_of(image)} pixels; convert it to one of {NAMES}, "
@@ -93,19 +127,21 @@ def view(image: Any, place: str) -> Array:
     return np.asarray(_Pixels(image, kind.pixel))
 
 
-def for_result(first: Any, out: Any, shape: tuple[int, ...], dtype: np.dtype[Any], place: str) -> Any:
+def for_result(
+    first: Any, out: Any, shape: tuple[int, ...], dtype: np.dtype[Any], pixel: PixelType | None, place: str
+) -> Any:
     """A black image for a result: the empty `out` resized, or else a new image like the input `first`.
 
     Returns None if there is no `out` and no YARP image can hold the result.
     """
     yarp = bindings.load()
-    kind = kind_holding(shape, dtype)
+    kind = kind_holding(shape, dtype, pixel)
     if out is None:
         if kind is None:
             return None
-        out = yarp.FlexImage() if isinstance(first, yarp.FlexImage) else getattr(yarp, kind.class_name)()
+        out = yarp.FlexImage() if isinstance(first, yarp.FlexImage) else kind.new()
     if kind and isinstance(out, yarp.FlexImage):
-        out.setPixelCode(getattr(yarp, kind.class_name)().getPixelCode())
+        out.setPixelCode(kind.new().getPixelCode())
     if kind is None or vocab_of(out) != kind.vocab:
         remedy = f"pass a yarp.{kind.class_name}" if kind else "pass a NumPy array"
         raise ArgumentError(

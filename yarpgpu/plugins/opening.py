@@ -17,7 +17,7 @@ from yarpgpu.plugins.registry import AUTO, Catalogue, Drivers
 
 _log = logging.getLogger(__name__)
 _KEYS = frozenset({"device", "fallback"})
-IMAGE_KEYS = ("w", "h", "bpp", "type", "check", "compiler")
+IMAGE_KEYS = ("w", "h", "bpp", "type", "step", "check", "compiler")
 """The config keys that the IGPUDevice reads."""
 
 

@@ -8,21 +8,22 @@ from yarpgpu import flow
 from yarpgpu.errors import ArgumentError
 from yarpgpu.flow.parts.ports import PortKind, PortLayout
 from yarpgpu.media.yarp_images import kind_named
-from yarpgpu.yarp.ports import POLL_SECONDS, Receiver, Sender, check_name
+from yarpgpu.yarp.ports import POLL_SECONDS, Received, Receiver, Sender, check_name
 
 
 class _PortComponent(flow.Component):
     def __init__(
         self,
         name: str,
-        type: str = "rgb",
+        type: str | None = "rgb",
         *,
         remote: str | None = None,
         carrier: str = "tcp",
         strict: bool = False,
     ) -> None:
         self._name = check_name(name)
-        self._kind = kind_named(type, name)
+        self._kind = None if type is None else kind_named(type, name)
+        self.type = self._kind.pixel.name if self._kind else None
         self._remote = None if remote is None else check_name(remote)
         self._carrier = carrier
         self._strict = strict
@@ -31,9 +32,10 @@ class _PortComponent(flow.Component):
 class PortSource(_PortComponent):
     """Reads images from the port `name` until the pipeline stops, and then sends those that have arrived.
 
-    `type` is a pixel type, or "int". `remote` is a port to connect from. A frame's `meta` is its envelope, a
-    yarp.Bottle or None, and its `timestamp` is the envelope's. A busy pipeline gets the newest image; with
-    `strict`, senders wait instead. The pipeline's `start` raises DeviceError if the port does not open.
+    `type` is a pixel type, or "int". With None, images come as they are sent, and the attribute `type` names
+    the latest one's. `remote` is a port to connect from. A frame's `meta` is its envelope, a yarp.Bottle or
+    None, and its `timestamp` is the envelope's. A busy pipeline gets the newest image; with `strict`, senders
+    wait instead. The pipeline's `start` raises DeviceError if the port does not open.
     """
 
     outputs = {"out": flow.Buffer()}  # noqa: RUF012
@@ -46,11 +48,15 @@ class PortSource(_PortComponent):
 
     def process(self) -> None:
         if self._port and (received := self._port.read(POLL_SECONDS)):
-            self.send(received.pixels, timestamp=received.timestamp, meta=received.envelope)
+            self._pass_on(received)
 
     def finish(self) -> None:
         for received in self._port.rest() if self._port else ():
-            self.send(received.pixels, timestamp=received.timestamp, meta=received.envelope)
+            self._pass_on(received)
+
+    def _pass_on(self, received: Received) -> None:
+        self.type = received.type
+        self.send(received.pixels, timestamp=received.timestamp, meta=received.envelope)
 
     def stop(self) -> None:
         if self._port:
@@ -69,7 +75,8 @@ class PortSink(_PortComponent):
     _port: Sender | None = None
 
     def start(self) -> None:
-        self._port = Sender(self._name, self._kind, strict=self._strict, stopping=lambda: self.stopping)
+        kind = self._kind or kind_named(None, self._name)
+        self._port = Sender(self._name, kind, strict=self._strict, stopping=lambda: self.stopping)
         if self._remote:
             self._port.connect(self._remote, self._carrier)
 

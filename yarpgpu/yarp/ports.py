@@ -11,10 +11,13 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from yarpgpu.base.hostmemory import Array
 from yarpgpu.errors import ArgumentError, DeviceError
 from yarpgpu.media import yarp_bindings as bindings
 from yarpgpu.media import yarp_images as images
+from yarpgpu.media.images import recode
 from yarpgpu.yarp import wire
 
 _log = logging.getLogger(__name__)
@@ -35,6 +38,7 @@ class Received(NamedTuple):
     """A yarp.Bottle, or None where the sender set none."""
     timestamp: float
     """The time of the envelope's Stamp, or else the time of arrival on YARP's clock."""
+    type: str
 
 
 class _Port:
@@ -74,10 +78,10 @@ class Receiver(_Port):
     """Holds the newest image, or with `strict` makes the sender wait.
 
     A typed BufferedPort would be shorter, but it converts any pixels without a word, and ends the process on
-    a message that is no image.
+    a message that is no image. With no `kind`, it takes images of any type as they come.
     """
 
-    def __init__(self, name: str, kind: images.ImageKind, *, strict: bool) -> None:
+    def __init__(self, name: str, kind: images.ImageKind | None, *, strict: bool) -> None:
         yarp = bindings.load()
         self.skipped = 0
         """Images that a newer one replaced."""
@@ -127,7 +131,15 @@ class Receiver(_Port):
         envelope = bindings.envelope_of(connection)  # Not earlier: over mjpeg it is inside the image.
         stamped = None if envelope is None else _stamped_time(envelope)
         timestamp = self._yarp.now() if stamped is None else stamped
-        received = Received(images.view(image, self.name), envelope, timestamp)
+        kind = self._kind or images.BY_VOCAB[images.vocab_of(image)]
+        pixels = images.view(image, self.name)
+        if not images.holds(kind.pixel, pixels.shape, pixels.dtype):
+            self._warn_once(
+                f"{sender} sends {image.width()}x{image.height()} images, which cannot be {kind.pixel.name}; "
+                "they are dropped. YUV needs an even width, and 4:2:0 has 3 rows for every 2 of the picture"
+            )
+            return
+        received = Received(recode(pixels, kind.carried, kind.pixel), envelope, timestamp, kind.pixel.name)
         with self._changed:
             if self._strict:
                 self._changed.wait_for(lambda: self._closed or len(self._waiting) < _STRICT_BACKLOG)
@@ -143,27 +155,30 @@ class Receiver(_Port):
             given = images.vocab_of_code(header.code)
             if not (header.width and header.height and self._takes(given, sender)):
                 return None
-            if (image := message.image(header)) is not None:
-                return image if given == self._kind.vocab else self._converted(image)
+            if (image := message.image(header, images.BY_VOCAB[given].pixel.bpp)) is not None:
+                if self._kind is None or given == self._kind.vocab:
+                    return image
+                converted = self._kind.new()
+                converted.copy(image)
+                return converted
         self._warn_once(f"{self.name} ignores messages from {sender} that are not images")
         return None
 
     def _takes(self, given: str, sender: str) -> bool:
-        wanted = self._kind
+        known = images.BY_VOCAB.get(given)
+        wanted = self._kind or known
+        if wanted is None:
+            self._warn_once(f"{sender} sends {given} images; they are dropped. Send one of {images.NAMES}")
+            return False
         if given == wanted.vocab:
             return True
-        given_name = next((kind.pixel.name for kind in images.KINDS if kind.vocab == given), given)
+        given_name = known.pixel.name if known else given
         mismatch = f"{sender} sends {given_name} images, and {self.name} takes {wanted.pixel.name}"
         if not {given, wanted.vocab} <= _CONVERTIBLE:
             self._warn_once(f"{mismatch}; they are dropped. Connect a port that sends {wanted.pixel.name}")
             return False
         self._warn_once(f"{mismatch}; they are converted")
         return True
-
-    def _converted(self, image: Any) -> Any:
-        converted = getattr(self._yarp, self._kind.class_name)()
-        converted.copy(image)
-        return converted
 
     def _warn_once(self, message: str) -> None:
         if message not in self._said:
@@ -172,7 +187,11 @@ class Receiver(_Port):
 
 
 class Sender(_Port):
-    """Sends in the background. A reader that is still busy misses an image, unless `strict` waits for it."""
+    """Sends in the background. A reader that is still busy misses an image, unless `strict` waits for it.
+
+    The bindings have no BufferedPort for a FlexImage. Two such images take turns on a plain port, so there
+    all readers miss an image while one is busy.
+    """
 
     def __init__(
         self, name: str, kind: images.ImageKind, *, strict: bool, stopping: Callable[[], bool]
@@ -180,34 +199,52 @@ class Sender(_Port):
         self._stopping = stopping
         self._kind = kind
         self._strict = strict
-        super().__init__(name, getattr(bindings.load(), f"BufferedPort{kind.class_name}")())
+        self._turns = [kind.new(), kind.new()] if kind.class_name == images.FLEX else []
+        self._reordered: tuple[Array, Array] | None = None
+        """What the caller fills and what is sent, where those differ."""
+        yarp = bindings.load()
+        port = yarp.Port() if self._turns else getattr(yarp, f"BufferedPort{kind.class_name}")()
+        if self._turns:
+            port.enableBackgroundWrite(True)
+        super().__init__(name, port)
 
     def connect(self, remote: str, carrier: str) -> None:
         self._connect(self.name, remote, carrier)
 
     def prepare(self, shape: tuple[int, ...], dtype: Any) -> Array:
         """The port's own memory for the next image, to be filled before `write`."""
-        kind = images.kind_holding(shape, dtype)
-        if kind != self._kind:
+        if not images.holds(self._kind.pixel, shape, dtype):
+            kind = images.kind_holding(shape, dtype)
             remedy = f"give the port type={kind.pixel.name!r}" if kind else f"ports carry {images.NAMES}"
             raise ArgumentError(
                 f"{self.name} sends {self._kind.pixel.name} images, "
                 f"and got {dtype} with shape {shape}; {remedy}"
             )
-        image = self._port.prepare()
+        image = self._turns[0] if self._turns else self._port.prepare()
         if (image.height(), image.width()) != shape[:2]:
             image.resize(shape[1], shape[0])
             image.zero()  # The padding is sent too.
-        return images.view(image, self.name).reshape(shape)
+        sent = images.view(image, self.name)
+        if self._kind.carried == self._kind.pixel:
+            return sent.reshape(shape)
+        self._reordered = np.empty_like(sent), sent
+        return self._reordered[0].reshape(shape)
 
     def write(self, envelope: Any, sequence: int, timestamp: float) -> None:
         """Send the prepared image with `envelope` if that is one of YARP's, or else with a new Stamp."""
         if not bindings.is_a(envelope, "Portable"):
             envelope = self._yarp.Stamp(sequence % 2**31, timestamp)
+        if self._reordered:
+            given, sent = self._reordered
+            sent[...] = recode(given, self._kind.pixel, self._kind.carried)
         self._port.setEnvelope(envelope)
         if self._strict:
             self.flush()
-        self._port.write(self._strict and not self._stopping())
+        if not self._turns:
+            self._port.write(self._strict and not self._stopping())
+        elif not self._port.isWriting():
+            self._port.write(self._turns[0])
+            self._turns.reverse()
 
     def flush(self) -> None:
         """Poll until the last image is sent. YARP's own wait cannot be interrupted, and a reader may be

@@ -61,11 +61,14 @@ class WireMessage:
         # YARP ignores the upper half of the quantum, and takes the depth from the pixel code.
         return Header(words[5], size, quantum & 0x7FFF or _DEFAULT_QUANTUM, width, height)
 
-    def image(self, header: Header) -> Any:
-        """A FlexImage, or None if the header contradicts itself. Its pixel code must be one of YARP's."""
+    def image(self, header: Header, bpp: int) -> Any:
+        """A FlexImage, or None if the header contradicts itself. Its pixel code must be one of YARP's.
+
+        `getPixelSize` cannot stand in for `bpp`: it says 1 for 4:2:2, whose rows have 2 bytes a pixel.
+        """
         image = bindings.load().FlexImage()
         image.setPixelCode(header.code)
-        row = header.width * image.getPixelSize()
+        row = header.width * bpp
         if (row + -row % header.quantum) * header.height != header.size:
             return None
         image.setQuantum(header.quantum)

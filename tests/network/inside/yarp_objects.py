@@ -5,6 +5,7 @@ import gc
 import numpy as np
 import pytest
 import yarp
+from compute.pictures import MIRROR, declare
 
 import yarpgpu
 from yarpgpu import ArgumentError, IGPUDevice, PolyDriver, flow
@@ -145,7 +146,7 @@ def test_refusals_leave_out_alone(cpu):
     bgr.resize(5, 4)
     for images, message in [
         ([yarp.ImageRgb()], "the input is an empty yarp.ImageRgb"),
-        ([bgr], "YARP image of bgr pixels; convert"),
+        ([bgr], "YARP image of bgr pixels, but bw declares rgb"),
         ([mono_image(yarp.ImageMono, noise(5)[..., 0])], "bw declares rgb"),
         ([image, small], r"out is uint8 with shape \(4, 5, 3\)"),
         ([image, wrong], "out is a yarp.ImageFloat.*pass a yarp.ImageRgb"),
@@ -154,6 +155,17 @@ def test_refusals_leave_out_alone(cpu):
             cpu.execute(bw, *images)
     assert np.array_equal(rgb_pixels(small), noise(5))
     assert wrong.width() == 0
+
+
+def test_a_bgr_image_gives_a_bgr_result(cpu, tmp_path):
+    (tmp_path / "mirror.cu").write_text(declare(input="bgr") + MIRROR)
+    mirror, bgr, rgb = cpu.load(tmp_path / "mirror.cu"), yarp.FlexImage(), yarp.ImageRgb()
+    bgr.setPixelCode(yarp.VOCAB_PIXEL_BGR)
+    bgr.copy(rgb_image(noise(7)))
+    rgb.copy(cpu.execute(mirror, bgr))
+    assert np.array_equal(rgb_pixels(rgb), noise(7)[::-1, ::-1])
+    with pytest.raises(ArgumentError, match=r"of rgb pixels, but .* declares bgr"):
+        cpu.execute(mirror, rgb)
 
 
 def test_configs():

@@ -1,6 +1,7 @@
 """`yarpgpu serve` and the port components, against a real yarpserver and YARP's own typed ports."""
 
 import contextlib
+import ctypes
 import itertools
 import os
 import shutil
@@ -21,7 +22,7 @@ from patience import wait_until
 from yarpgpu import ArgumentError, DeviceError, flow
 from yarpgpu.media.yarp_images import kind_named
 from yarpgpu.yarp import PortSink, PortSource
-from yarpgpu.yarp.ports import Receiver
+from yarpgpu.yarp.ports import Receiver, Sender
 
 SERVE = [sys.executable, "-m", "yarpgpu", "serve", "--device", "cpu"]
 NUMBERS = itertools.count()
@@ -317,6 +318,60 @@ def test_rows_of_any_padding_arrive(quantum):
         wait_until(sender.getOutputCount)
         sender.write(image)
         assert np.array_equal(receiver.read(60).pixels, noise(7))
+
+
+@pytest.mark.parametrize(
+    ("name", "code", "shape", "order"),
+    [
+        ("bgr8", "BGR", (4, 6, 3), None),
+        ("bgra", "BGRA", (4, 6, 4), None),
+        ("bayer_grbg", "ENCODING_BAYER_GRBG8", (4, 6), None),
+        ("bayer_rggb16", "ENCODING_BAYER_RGGB16", (4, 6), None),
+        ("uyvy", "YUV_422", (4, 6, 2), None),
+        ("yuyv", "YUV_422", (4, 6, 2), np.arange(48) ^ 1),
+        ("i420", "YUV_420", (6, 6), None),
+        ("nv12", "YUV_420", (6, 6), np.r_[:24, 24:36:2, 25:36:2]),
+    ],
+)
+def test_camera_encodings_travel_under_yarps_codes(name, code, shape, order):
+    pixels = np.arange(np.prod(shape), dtype=np.uint16 if "16" in name else np.uint8).reshape(shape)
+    carried = pixels if order is None else pixels.flat[order].reshape(shape)
+    with (
+        contextlib.closing(Sender("/eye", kind_named(name, ""), strict=True, stopping=bool)) as sender,
+        contextlib.closing(Receiver("/same", kind_named(name, ""), strict=True)) as same,
+        contextlib.closing(Receiver("/any", None, strict=True)) as anything,
+        contextlib.closing(yarp.Port()) as theirs,
+    ):
+        assert theirs.open("/theirs")
+        for reader in ("/same", "/any", "/theirs"):
+            sender.connect(reader, "tcp")
+        for count in range(3):
+            sender.prepare(shape, pixels.dtype)[...] = pixels + count
+            sender.write(None, count, count + 0.5)
+            image = yarp.FlexImage()
+            assert theirs.read(image)
+            assert image.getPixelCode() == getattr(yarp, f"VOCAB_PIXEL_{code}")
+            data = ctypes.string_at(int(image.getRawImage()), image.getRawImageSize())
+            rows = np.frombuffer(data, pixels.dtype).reshape(len(pixels), -1)
+            assert np.array_equal(rows[:, : pixels[0].size].reshape(shape), carried + count)
+            received, untyped = same.read(60), anything.read(60)
+            assert np.array_equal(received.pixels, pixels + count) and received.timestamp == count + 0.5
+            assert np.array_equal(untyped.pixels, carried + count)
+            assert untyped.type == {"yuyv": "uyvy", "nv12": "i420", "bgr8": "bgr"}.get(name, name)
+
+
+def test_a_bgr_pipeline_between_rgb_ports(cpu, port):
+    camera, viewer, seen = port(), port(), []
+    pipe = flow.Pipeline(cpu)
+    frames = pipe.add(PortSource("/bgr/in", "bgr", remote=camera.getName()))
+    pipe.add(PortSink("/bgr/out", "bgr", remote=viewer.getName()), frames)
+    pipe.sink(lambda frame: seen.append(frame.numpy().copy()), frames)
+    with pipe:
+        wait_until(camera.getOutputCount)
+        write(camera, rgb_image(noise(7)))
+        wait_until(lambda: seen and viewer.getPendingReads())
+        assert np.array_equal(rgb_pixels(viewer.read()), noise(7))
+    assert np.array_equal(seen[0], noise(7)[..., ::-1])
 
 
 def test_senders_at_once_keep_their_own_envelopes(port):

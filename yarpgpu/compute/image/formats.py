@@ -25,6 +25,7 @@ class Claim(NamedTuple):
     is_setting: bool = False
     is_char: bool = False
     """A plain `char*` takes bytes with either sign."""
+    pixel: PixelType | None = None
 
     def admits(self, dtype: np.dtype[Any] | None, bpp: int | None) -> bool:
         if self.bpp and bpp and self.bpp != bpp:
@@ -46,7 +47,9 @@ _DEFAULT = Claim(None, 3, "the device has the default, (bpp 3)", is_setting=True
 def program_claim(declared: PixelType | None, pointer: Pointer, program: str) -> Claim:
     """A declaration outranks the pointer, which a fast kernel may well have widened."""
     if declared:
-        return Claim(declared.dtype, declared.bpp, f"{program} declares {declared.name} pixels")
+        return Claim(
+            declared.dtype, declared.bpp, f"{program} declares {declared.name} pixels", pixel=declared
+        )
     pointee = pointer.pointee
     if pointee is None or pointee.size is None:
         return Claim(None, None, f"{program} takes any pixels")
@@ -68,7 +71,13 @@ class Format:
         if settings and settings.type:
             pixel = PIXEL_TYPES[settings.type]
             claims.append(
-                Claim(pixel.dtype, pixel.bpp, f"the device has (type {pixel.name})", is_setting=True)
+                Claim(
+                    pixel.dtype,
+                    pixel.bpp,
+                    f"the device has (type {pixel.name})",
+                    is_setting=True,
+                    pixel=pixel,
+                )
             )
         elif settings and settings.bpp:
             claims.append(Claim(None, settings.bpp, f"the device has (bpp {settings.bpp})", is_setting=True))
@@ -79,11 +88,13 @@ class Format:
         if settings and not self.stated_bpp and (program.dtype is None or program.dtype == BYTE):
             claims.append(_DEFAULT)  # For what has no shape. An array's own is held to the kernel's code.
         for first, second in itertools.combinations(claims, 2):
-            if not first.admits(second.dtype, second.bpp):
+            if not first.admits(second.dtype, second.bpp) or len({first.pixel, second.pixel} - {None}) > 1:
                 raise ArgumentError(
                     f"{first.source}, but {second.source}; leave that setting out, or call changetype"
                 )
         self._claims = claims
+        self.pixel = next((claim.pixel for claim in claims if claim.pixel), None)
+        """The type that the program or the config names."""
         self.dtype = next((claim.dtype for claim in claims if claim.dtype is not None), None)
         self.bpp = next((claim.bpp for claim in claims if claim.bpp), None)
 
@@ -101,6 +112,15 @@ class Format:
                     f"{place} has pixels of {channels} x {dtype} (bpp {bpp}), but {claim.source}; {remedy}"
                 )
 
+    def check_type(self, given: PixelType | None, place: str) -> None:
+        """For an image that knows its type. A gray one may be the carrier of a mosaic, or of 4:2:0."""
+        wanted = self.pixel
+        if not given or not wanted or given == wanted or given.encoding == "mono":
+            return
+        if (given.dtype, given.channels) == (wanted.dtype, wanted.channels):  # `check` refuses the others.
+            source = next(claim.source for claim in self._claims if claim.pixel)
+            raise ArgumentError(f"{place} is a YARP image of {given.name} pixels, but {source}; convert it")
+
     def is_packed(self, dtype: np.dtype[Any], channels: int) -> bool:
         """Whether these are four bytes, and the program takes each pixel as one 32-bit word."""
         own = self._claims[0]
@@ -117,6 +137,8 @@ class Format:
 
     def pixel_type(self, channels: int | None = None) -> str:
         """The type to convert a picture to. Its own `channels` settle what is still open."""
+        if self.pixel:
+            return self.pixel.name
         names = _named(self.dtype, self.bpp)
         if self.dtype is None:
             names = names[:1]  # Four bytes of anything are RGBA, as in YARP.

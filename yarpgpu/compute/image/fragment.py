@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from yarpgpu.base.pixels import PIXEL_TYPES
+from yarpgpu.base.pixels import PixelType, pixel_type
 from yarpgpu.compute.image.formats import Claim, Format, program_claim
 from yarpgpu.compute.image.rehearsing import Rehearser
 from yarpgpu.compute.image.settings import Settings
@@ -12,7 +12,7 @@ from yarpgpu.compute.launch.arguments import Converter, Pointer, place_of
 from yarpgpu.compute.launch.entry import INT
 from yarpgpu.compute.launch.kernel import Launcher
 from yarpgpu.compute.memory.values import packer
-from yarpgpu.errors import ProgramError
+from yarpgpu.errors import ArgumentError, ProgramError
 from yarpgpu.rehearsal.proposals.roles import Roles
 
 ENTRY = "FragmentProgram"
@@ -26,8 +26,8 @@ class Fragment:
         self.entry = entry = kernel.entry
         self.program = program
         self.declarations = declarations
-        self.declared_input = PIXEL_TYPES.get(self._choice("input", *PIXEL_TYPES))
-        self.declared_output = PIXEL_TYPES.get(self._choice("output", *PIXEL_TYPES))
+        self.declared_input = self._type("input")
+        self.declared_output = self._type("output")
         self.layout = self._choice("output_layout", "planar", "interleaved")
         self.planar = self.layout == "planar"
         self.streaming = bool(self._choice("access", "streaming"))
@@ -84,6 +84,13 @@ class Fragment:
 
     def name_of(self, index: int) -> str:
         return self.parameters[index].name or f"argument {index + 1}"
+
+    def _type(self, key: str) -> PixelType | None:
+        text = self.declarations.get(key)
+        try:
+            return None if text is None else pixel_type(text.strip())
+        except ArgumentError as error:
+            raise ProgramError(f"{self.program} declares yarpgpu_{key} {text!r}: {error}") from None
 
     def _choice(self, key: str, *allowed: str) -> str:
         text = self.declarations.get(key)

@@ -10,6 +10,7 @@ import numpy as np
 
 from yarpgpu.base.hostmemory import Array, as_bytes
 from yarpgpu.base.messages import describe
+from yarpgpu.base.pixels import PixelType
 from yarpgpu.compute.launch.plan import Layout
 from yarpgpu.compute.memory.array import DeviceArray, as_device_array, is_foreign
 from yarpgpu.compute.session.session import Session
@@ -81,19 +82,20 @@ def is_unsized(out: object) -> bool:
     return is_a(out, "Image") and yarp_images.is_empty(out)
 
 
-def result_image(first: Any, out: Any, result: Layout, program: str) -> Any:
+def result_image(first: Any, out: Any, result: Layout, pixel: PixelType | None, program: str) -> Any:
     """The YARP image to compute the result into, where the input is one or `out` is unsized. Else None."""
     if out is None and not is_a(first, "Image"):
         return None
-    return yarp_images.for_result(first, out, *result, f"{program}: out")
+    return yarp_images.for_result(first, out, *result, pixel, f"{program}: out")
 
 
-def like(original: Any, result: AnyArray) -> Any:
+def like(original: Any, result: AnyArray, pixel: PixelType | None = None) -> Any:
     """The result as the kind of thing that the input was, where that kind can hold it."""
     if isinstance(result, DeviceArray) or isinstance(original, np.ndarray) or is_a(original, "Image"):
         return result
     if is_pillow(original):
-        return _to_pillow(result) if _mode(Layout(result.shape, result.dtype)) else result
+        picture = _decoded(result, pixel)
+        return _to_pillow(picture) if _mode(Layout(picture.shape, picture.dtype)) else result
     if isinstance(original, memoryview):
         return result.data
     return result.tobytes() if isinstance(original, bytes) else bytearray(as_bytes(result).data)
@@ -109,15 +111,21 @@ def pillow_layout(image: Image, place: str) -> Layout:
     )
 
 
-def paste(image: Image, pixels: Array) -> None:
+def paste(image: Image, pixels: Array, pixel: PixelType | None = None) -> None:
     from PIL.ExifTags import Base
 
-    image.paste(_to_pillow(pixels))
+    image.paste(_to_pillow(_decoded(pixels, pixel)))
     image.getexif().pop(Base.Orientation, None)  # The pixels are upright now.
 
 
 def _mode(layout: Layout) -> str | None:
     return _MODES.get((layout.dtype.name, (*layout.shape, 1)[2])) if len(layout.shape) in (2, 3) else None
+
+
+def _decoded(pixels: Array, pixel: PixelType | None) -> Array:
+    from yarpgpu.media.images.encodings import decode
+
+    return decode(pixels, pixel) if pixel and yarp_images.holds(pixel, pixels.shape, pixels.dtype) else pixels
 
 
 def _to_pillow(pixels: Array) -> Image:

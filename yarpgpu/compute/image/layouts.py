@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,11 +35,15 @@ def read_first(
         or layout.dtype.hasobject
     ):
         raise ArgumentError(f"{place} is {layout}; pass numbers in a shape of (h, w) or (h, w, channels)")
+    yuv = pixels.pixel if pixels.pixel and pixels.pixel.is_yuv else None
     if len(shape) == 1:
         width, height = settings.width or DEFAULT_SIDE, settings.height or DEFAULT_SIDE
         return width, height, _read_flat(layout, pixels, width, height, place)
     height, width, channels = (*shape, 1)[:3]
-    is_planar = (
+    if yuv:
+        with _at(place):
+            width, height = yuv.size(shape)
+    is_planar = not yuv and (
         max(height, MOST_CHANNELS) < channels and pixels.stated_bpp != channels * layout.dtype.itemsize
     )
     if is_planar:
@@ -55,7 +60,7 @@ def read_first(
             f"{place} is {width}x{height}, but the device has {given}; call resize({width}, {height}), "
             "or leave w and h out of the config"
         )
-    return width, height, Pixels(layout.dtype, channels, is_planar and channels > 1)
+    return width, height, Pixels(layout.dtype, channels, is_planar and channels > 1, bool(yuv and yuv.is_420))
 
 
 def read_further(
@@ -65,6 +70,8 @@ def read_further(
     place = f"{fragment.program}: the {ordinal(number)}input"
     pointer = fragment.pointers[roles.inputs[number]]
     is_like_first = fragment.is_like_first(number, roles)
+    if first.is_420 and is_like_first and lie_alike(layout, Layout((height * 3 // 2, width), BYTE)):
+        return first
     is_strict = fragment.entry.info.needs_layouts or (is_like_first and fragment.declared_input is not None)
     pixels = as_pixels(layout, width, height)
     claimed = fragment.input_format(number, Settings(), roles)
@@ -83,6 +90,10 @@ def read_further(
         return None
     claimed.check(pixels.dtype, pixels.channels, place)
     if is_like_first and (pixels != first if is_strict else pixels.dtype != first.dtype):
+        if first.is_420:
+            raise ArgumentError(
+                f"{place} is {layout}, but the first has {height * 3 // 2} rows; pass one size"
+            )
         raise ArgumentError(
             f"{place} has pixels of {pixels.channels} x {pixels.dtype}, but the first has "
             f"{first.channels} x {first.dtype}; convert one"
@@ -123,6 +134,12 @@ def output_pixel(
     return dtype, frame.channels * (len(frame.dtype.names or "1") if dtype != frame.dtype else 1), False
 
 
+def check_output_size(fragment: Fragment, width: int, height: int) -> None:
+    if fragment.declared_output:
+        with _at(f"{fragment.program}: the output"):
+            fragment.declared_output.shape(width, height)
+
+
 def check_size(fragment: Fragment, layouts: Sequence[Layout]) -> None:
     if max(layout.nbytes for layout in layouts) > _LARGEST_FRAME:
         raise ArgumentError(
@@ -147,8 +164,26 @@ def ordinal(number: int) -> str:
     return ("", "second ", "third ")[number] if number < 3 else f"{number + 1}th "
 
 
+@contextlib.contextmanager
+def _at(place: str) -> Iterator[None]:
+    try:
+        yield
+    except ArgumentError as error:
+        raise ArgumentError(f"{place}: {error}") from None
+
+
 def _read_flat(layout: Layout, pixels: Format, width: int, height: int, place: str) -> Pixels:
     dtype = pixels.dtype if layout.dtype == BYTE and pixels.dtype is not None else layout.dtype
+    if (yuv := pixels.pixel) and yuv.is_yuv:
+        with _at(place):
+            size = math.prod(yuv.shape(width, height))
+        if layout.nbytes != size:
+            raise ArgumentError(
+                f"{place} is a flat buffer of {layout.nbytes} bytes, but {yuv.name} at (w {width}) "
+                f"(h {height}) has {size}; set w and h in the config, call resize, or use yarpgpu.frame"
+            )
+        pixels.check(dtype, yuv.channels, place)
+        return Pixels(dtype, yuv.channels, is_420=yuv.is_420)
     bpp = pixels.bpp or max(1, layout.nbytes // (width * height * dtype.itemsize)) * dtype.itemsize
     if layout.nbytes != width * height * bpp:
         raise ArgumentError(

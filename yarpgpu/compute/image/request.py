@@ -125,6 +125,9 @@ class Request:
             (at, getattr(each, "shape", None)) for at, each in enumerate(extras) if is_array(each)
         )
         """The extra values that are no arrays, and the shapes of those that are, by position."""
+        sides = extras[-2:] if fragment.sizing else (width, height)
+        if (fragment.sizing or not binding.out_shape) and all(isinstance(each, int) for each in sides):
+            layouts.check_output_size(fragment, *sides)
         if binding.block:
             fragment.entry.geometry.checked((1, 1, 1), binding.block)
         for index, each in zip(roles.extras, described, strict=True):
@@ -200,6 +203,10 @@ class Request:
         shapes = self.stated_shapes(roles)
         if self.fragment.sizing:
             shapes[0] = tuple(f"#{index}" for index in reversed(self.fragment.sizing))
+        declared = self.fragment.declared_output
+        if declared and declared.is_420 and (self.fragment.sizing or not shapes[0]):
+            height, width = shapes[0] or ("h", "w")
+            shapes[0] = ("//", ("*", height, 3), 2), width
         return shapes
 
     def _for_each_output(self, keyword: str, roles: Roles) -> list[Any]:

@@ -20,6 +20,8 @@ class Settings(NamedTuple):
     height: int | None = None
     bpp: int | None = None
     type: str | None = None
+    step: int | None = None
+    """The bytes from one row of a flat buffer to the next."""
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Settings:
@@ -32,7 +34,7 @@ class Settings(NamedTuple):
                     f"(bpp {bpp}) contradicts (type {name}), which has {PIXEL_TYPES[name].bpp} bytes a "
                     "pixel; keep one"
                 )
-        return cls(width, height, bpp, name)
+        return cls(width, height, bpp, name, _config_count(config, "step"))
 
     def with_bpp(self, value: Any) -> Settings:
         bpp = whole_number(value, "changebpp")

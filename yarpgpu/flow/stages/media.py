@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from yarpgpu.base.hostmemory import Array
+from yarpgpu.base.pixels import PixelType
 from yarpgpu.errors import ArgumentError, Error, ImageError
 from yarpgpu.flow.engine.frame import Frame
 from yarpgpu.flow.engine.graph import Node
@@ -21,9 +22,10 @@ from yarpgpu.flow.parts.checks import whole_count
 from yarpgpu.flow.parts.ports import Buffer
 from yarpgpu.flow.stages.component import Component, node_of
 from yarpgpu.media import files, sequences, video
-from yarpgpu.media.folders import FrameWriter
-from yarpgpu.media.images import Keep, pixel_type
-from yarpgpu.media.video import DEFAULT_RATE, Camera, Stamp, Track
+from yarpgpu.media.folders import FrameWriter, raise_error
+from yarpgpu.media.images import Keep, Raw, for_file, named_type, pixel_type, wanted_type
+from yarpgpu.media.images.encodings import plain
+from yarpgpu.media.video import DEFAULT_RATE, Camera, Colour, Stamp, Track
 
 _log = logging.getLogger(__name__)
 
@@ -34,7 +36,7 @@ class _Source(Component):
     def __init__(
         self,
         path: str | os.PathLike[str],
-        type: str,
+        type: str | None,
         frames: int | None,
         seconds: float | None,
         on_error: Callable[[ImageError], None] | None,
@@ -43,7 +45,8 @@ class _Source(Component):
         if seconds is not None and not (isinstance(seconds, int | float) and 0 < seconds < math.inf):
             raise ArgumentError(f"seconds is {seconds!r}; pass a number above 0")
         self.outputs = {"out": Buffer()}
-        self._path, self._type = Path(path), pixel_type(type).name
+        self._path, self._type, self._pixel = Path(path), type, wanted_type(type)
+        self._raw: Raw | None = None
         self._limits = frames, seconds
         self._on_error = on_error or (lambda error: _log.error("%s", error))
         self._pictures: Generator[tuple[Any, Stamp], None, None] | None = None
@@ -54,6 +57,15 @@ class _Source(Component):
         if picture is None:
             self.end()
         return picture
+
+    def _read_files(self, rate: Fraction | None, on_error: Callable[[ImageError], None], exact: bool) -> None:
+        if self._pixel is None:
+            self._pixel = named_type(self._files[0].suffix)
+        groups = [(path,) for path in self._files]
+        pictures = sequences.read_images(
+            groups, self._type, rate or DEFAULT_RATE, on_error, keep=Keep(exact, exact), raw=self._raw
+        )
+        self._pictures = sequences.limited(pictures, *self._limits)
 
     def stop(self) -> None:
         if self._pictures:
@@ -67,6 +79,9 @@ class VideoSource(_Source):
     in a file is an ImageError, unless `skip_damaged` is set. If a live source fails after its first frame,
     the pipeline ends normally, and the error goes to `on_error` or the log. With `exact`, it is an ImageError
     to lose transparency or bits that `type` cannot hold. Under mono16, 12-bit gray keeps its numbers.
+
+    A YUV `type` gets a YUV video's own numbers, and `frame.meta.matrix` and `.full_range` say what they mean.
+    A file of raw frames (.nv12, .yuv, .raw) needs `size`, and takes `step` and `fps`.
     """
 
     def __init__(
@@ -82,11 +97,19 @@ class VideoSource(_Source):
         size: tuple[int, ...] | None = None,
         fps: float | Fraction | str | None = None,
         format: str | None = None,
+        step: int | None = None,
         on_error: Callable[[ImageError], None] | None = None,
     ) -> None:
         super().__init__(path, type, frames, seconds, on_error)
+        self._exact, self._rate = exact, _rate(fps)
+        if self._path.suffix.lower() in files.RAW_SUFFIXES and size and not format:
+            self._raw = Raw(size, step)
+            return
+        if step is not None or self._path.suffix.lower() in files.RAW_SUFFIXES:
+            raise ArgumentError(f"{path}: raw files need size=(width, height), and only they take step")
         video.require()
-        camera = Camera(size, _rate(fps), format)
+        self._pixel = self._pixel or pixel_type(type)
+        camera = Camera(size, self._rate, format)
         self._how = {
             "skip_damaged": skip_damaged,
             "deinterlace": deinterlace,
@@ -99,17 +122,20 @@ class VideoSource(_Source):
             )
 
     def start(self) -> None:
+        if self._raw or not self._pixel:
+            self._read_files(self._rate, raise_error, self._exact)
+            return
         from yarpgpu.media.video.reader import read_video
 
         pictures = read_video(
-            self._path, self._type, stopped=lambda: self.stopping, on_error=self._on_error, **self._how
+            self._path, self._pixel.name, stopped=lambda: self.stopping, on_error=self._on_error, **self._how
         )
         self._pictures = sequences.limited(pictures, *self._limits)
 
     def process(self) -> None:
         if picture := self._next():
             array, stamp = picture
-            self.send(array, timestamp=float(stamp.time), meta=stamp)
+            self.send(array[0] if self._raw else array, timestamp=float(stamp.time), meta=stamp)
 
 
 class FolderSource(_Source):
@@ -118,13 +144,16 @@ class FolderSource(_Source):
     An image that cannot be read, or has another size than the first, is reported to `on_error` or the log. So
     is, with `exact`, one that would lose transparency or bits. Each leaves a gap in the sequence numbers, so
     that a join stays in step. Each page of a TIFF or animation is sent, named as in `scan-000003`.
+    `type`, `size` and `step` are as in `read_image`.
     """
 
     def __init__(
         self,
         folder: str | os.PathLike[str],
-        type: str = "rgb",
+        type: str | None = "rgb",
         *,
+        size: tuple[int, ...] | None = None,
+        step: int | None = None,
         fps: float | Fraction | str = 30,
         frames: int | None = None,
         seconds: float | None = None,
@@ -132,14 +161,13 @@ class FolderSource(_Source):
         on_error: Callable[[ImageError], None] | None = None,
     ) -> None:
         super().__init__(folder, type, frames, seconds, on_error)
-        self._keep = Keep(exact, exact)
+        self._exact = exact
+        self._raw = None if size is None and step is None else Raw(size or (), step)
         self._rate = _rate(fps) or DEFAULT_RATE
 
     def start(self) -> None:
-        self._files = files.images_in(self._path)
-        groups = [(path,) for path in self._files]
-        pictures = sequences.read_images(groups, self._type, self._rate, self._on_error, keep=self._keep)
-        self._pictures = sequences.limited(pictures, *self._limits)
+        self._files = files.images_in(self._path, raw=bool(self._raw))
+        self._read_files(self._rate, self._on_error, self._exact)
 
     def process(self) -> None:
         if picture := self._next():
@@ -156,6 +184,9 @@ class VideoSink(Component):
     VideoSource keep their exact timestamps and their sound. Others are placed by their `timestamp`, counted
     from the first. With `fps`, frames follow each other at that rate, without sound.
 
+    `type` is the frames' pixel type, if that is not gray, RGB or RGBA. A sink right after a source has the
+    source's. YUV is taken to have the matrix and range in `frame.meta`, or else BT.601's limited range.
+
     Raises ImageError rather than overwrite a file that the pipeline reads, or with `exact`, rather than store
     16 bits or floats in fewer than 16 bits.
     """
@@ -166,6 +197,7 @@ class VideoSink(Component):
         self,
         path: str | os.PathLike[str],
         *,
+        type: str | None = None,
         fps: float | Fraction | str | None = None,
         codec: str | None = None,
         crf: int | None = None,
@@ -174,7 +206,7 @@ class VideoSink(Component):
         video.require()
         from yarpgpu.media.video.writer import VideoWriter
 
-        self._path = Path(path)
+        self._path, self._pixel = Path(path), None if type is None else pixel_type(type)
         self._writer = VideoWriter(self._path, codec=codec, crf=crf, exact=exact)
         self._rate = _rate(fps)
         self._track = Track.steady(self._rate) if self._rate else Track(DEFAULT_RATE, _MICROSECONDS)
@@ -196,6 +228,7 @@ class VideoSink(Component):
         elif self._first is None:
             # Hold the first frame back: if a stage scales the times, only the second frame shows it.
             files.refuse_overwrite(self._path, _inputs_of(self))
+            self._writer.pixel = self._pixel or _encoding_of_source(self)
             self._first = image, frame
         else:
             self._begin(self._first, frame)
@@ -240,7 +273,7 @@ class VideoSink(Component):
         elif isinstance(frame.meta, Stamp):
             source = frame.meta.track
             self._track.colour, self._track.shape = source.colour, source.shape
-            self._track.pixel_aspect = source.pixel_aspect
+            self._track.pixel_aspect, self._track.yuv = source.pixel_aspect, source.yuv
         self._write(image, frame)
 
     def _write(self, image: Array, frame: Frame) -> None:
@@ -259,22 +292,33 @@ class VideoSink(Component):
 class FolderSink(Component):
     """Writes a file for each frame, named as in its FolderSource, or else by its sequence number.
 
-    Raises ImageError rather than overwrite a file that the pipeline reads.
+    `type` is as in VideoSink. Raises ImageError rather than overwrite a file that the pipeline reads.
     """
 
     inputs = ("in",)
 
     def __init__(
-        self, folder: str | os.PathLike[str], format: str = "png", *, skip_existing: bool = False
+        self,
+        folder: str | os.PathLike[str],
+        format: str = "png",
+        *,
+        type: str | None = None,
+        skip_existing: bool = False,
     ) -> None:
+        self._pixel = None if type is None else pixel_type(type)
+        self._pattern = Path(folder, "*" + files.image_suffix(format))
         self._writer = FrameWriter(Path(folder), format, skip_existing=skip_existing)
         self._inputs: dict[object, Path] | None = None
 
     def process(self, frame: Frame) -> None:
         if self._inputs is None:
-            self._inputs = _inputs_of(self)
-        stem = frame.meta.stem if isinstance(frame.meta, Stamp) else None
-        self._writer.write(_image(frame), frame.sequence, stem, self._inputs)
+            self._inputs, self._pixel = _inputs_of(self), self._pixel or _encoding_of_source(self)
+        image, stamp = _image(frame), frame.meta if isinstance(frame.meta, Stamp) else None
+        if self._pixel:
+            image = for_file(
+                image, self._pixel, self._pattern, (stamp.track.yuv if stamp else Colour()).coding
+            )
+        self._writer.write(image, frame.sequence, stamp.stem if stamp else None, self._inputs)
 
     def finish(self) -> None:
         self._writer.finish()
@@ -288,6 +332,13 @@ def _inputs_of(sink: Component) -> dict[object, Path]:
     components = (node.component for node in node_of(sink).control.waiters)
     paths = (path for source in components if isinstance(source, _Source) for path in source._files)
     return {files.identity(path): path for path in paths}
+
+
+def _encoding_of_source(sink: Component) -> PixelType | None:
+    """The type of the file source right before the sink, unless an array's shape tells that."""
+    source = node_of(sink).links[0].sender.component
+    pixel = source._pixel if isinstance(source, _Source) else None
+    return pixel if pixel and plain(pixel) != pixel else None
 
 
 def _is_live(node: Node) -> bool:

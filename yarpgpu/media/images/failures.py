@@ -11,7 +11,7 @@ from pathlib import Path
 
 from PIL import Image, UnidentifiedImageError
 
-from yarpgpu.errors import Error, ImageError
+from yarpgpu.errors import ArgumentError, Error, ImageError
 from yarpgpu.media.files import write_remedy
 
 MEGAPIXELS = "YARPGPU_MEGAPIXELS"
@@ -35,7 +35,7 @@ def too_large(pixels: int) -> str:
 def reading(name: str) -> Iterator[None]:
     try:
         yield
-    except ImageError as error:
+    except (ImageError, ArgumentError) as error:
         raise ImageError(f"cannot read {name}: {error}") from None
     except UnidentifiedImageError:
         raise ImageError(

@@ -7,6 +7,7 @@ from PIL import Image
 
 from yarpgpu.base.hostmemory import Array
 from yarpgpu.base.pixels import PixelType
+from yarpgpu.media.images.encodings import plain
 from yarpgpu.media.images.failures import reading
 from yarpgpu.media.images.samples import Keep, as_16_bits, as_samples, convert, pixel_type, rescale, upright
 
@@ -30,7 +31,15 @@ def to_pillow(array: Array) -> Image.Image:
     return Image.fromarray(np.array(samples[..., 0], native, order="C"))
 
 
-def to_array(image: Image.Image, pixel: PixelType, keep: Keep | None = None) -> Array:
+def own_type(image: Image.Image) -> str:
+    """The pixel type that holds all of the image."""
+    if image.mode == "F" or image.mode.startswith("I"):
+        return "mono_float" if image.mode == "F" else "mono16"
+    return "rgba" if image.has_transparency_data else "mono" if image.mode in ("1", "L") else "rgb"
+
+
+def to_array(image: Image.Image, pixel: PixelType | None, keep: Keep | None = None) -> Array:
+    pixel = pixel or pixel_type(own_type(image))
     orientation = orientation_of(image)
     if image.mode == "F":
         samples = np.asarray(image)[..., np.newaxis]
@@ -43,10 +52,12 @@ def to_array(image: Image.Image, pixel: PixelType, keep: Keep | None = None) -> 
             image = image.convert(image.mode.upper())
         if image.mode in ("LAB", "HSV"):
             image = image.convert("RGB")
-        if image.has_transparency_data and (image.mode == "P" or (keep and keep.alpha)):
+        if image.has_transparency_data and (
+            image.mode == "P" or pixel.channels == 4 or (keep and keep.alpha)
+        ):
             mode = "RGBA"
         elif pixel.dtype == np.uint8:
-            mode = _MODES[pixel.channels]
+            mode = _MODES[plain(pixel).channels]
         else:
             mode = "L" if image.mode == "L" else "RGB"
         samples = np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))

@@ -14,10 +14,12 @@ from PIL import Image, ImageFile
 from yarpgpu.base.hostmemory import Array
 from yarpgpu.base.pixels import PixelType
 from yarpgpu.errors import ImageError
-from yarpgpu.media.images import netpbm
+from yarpgpu.media.files import RAW_SUFFIXES
+from yarpgpu.media.images import arrays, netpbm
+from yarpgpu.media.images.arrays import Raw
 from yarpgpu.media.images.failures import MEGAPIXELS, check_path, reading
 from yarpgpu.media.images.pillow import orientation_of, to_array
-from yarpgpu.media.images.samples import Keep, Picture, as_samples, convert, pixel_type, upright
+from yarpgpu.media.images.samples import Keep, Picture, as_samples, convert, upright, wanted_type
 
 _TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _JPEG_2000_SIZES = b"\xff\x4f\xff\x51"
@@ -25,24 +27,35 @@ _JPEG_2000_SIZES = b"\xff\x4f\xff\x51"
 _SEQUENCES = ("GIF", "PNG", "WEBP", "AVIF", "FLI", "DCX", "IM", "SPIDER")
 
 
-def read_image(path: str | os.PathLike[str], type: str = "rgb") -> Array:
+def read_image(
+    path: str | os.PathLike[str],
+    type: str | None = "rgb",
+    *,
+    size: Sequence[int] | None = None,
+    step: int | None = None,
+) -> Array:
     """Read a file as a new, upright array of a pixel type. Blocks, and raises ImageError.
 
-    `type` is mono, mono16, rgb, rgba, mono_float or rgb_float. Of several frames, this reads the first.
+    None or "native" gives the file's own pixels. So does the default, for a .npy array that is no picture.
+    `size` (width, height) and `step` describe a raw file. Of several frames, this reads the first.
+
     Colour keeps more than 8 bits from PNG, TIFF, PPM, PFM and JPEG 2000, unlike in a Pillow image. A TIFF may
     be planar, tiled, white-is-zero or premultiplied; volumes and extra channels are errors.
     """
     check_path(path, "read_image(path); for a file object, pass PIL.Image.open of it to execute")
-    with contextlib.closing(_read(Path(path), pixel_type(type), None, first_only=True)) as pictures:
+    raw = None if size is None and step is None else Raw(size or (), step)
+    with contextlib.closing(_read(Path(path), type, None, raw, first_only=True)) as pictures:
         return next(pictures).pixels
 
 
 class Pictures:
     """All the pages or frames of a file. The first is read at once, and the others as they are asked for."""
 
-    def __init__(self, path: Path, type: str, keep: Keep | None = None) -> None:
+    def __init__(
+        self, path: Path, type: str | None, keep: Keep | None = None, raw: Raw | None = None
+    ) -> None:
         self.path = path
-        self._arguments = path, pixel_type(type), keep
+        self._arguments = path, type, keep, raw
         self._rest: Generator[Picture, None, None] | None = _read(*self._arguments)
         self.first = next(self._rest)
         if self.first.total == 1:
@@ -73,18 +86,25 @@ def together(files: Sequence[Pictures]) -> Iterator[tuple[Picture, ...]]:
 
 
 def _read(
-    path: Path, pixel: PixelType, keep: Keep | None, first_only: bool = False
+    path: Path, type: str | None, keep: Keep | None, raw: Raw | None, first_only: bool = False
 ) -> Generator[Picture, None, None]:
+    pixel = wanted_type(type)
+    if raw or path.suffix.lower() in RAW_SUFFIXES:
+        with reading(str(path)):
+            yield from arrays.read_raw(path, pixel, raw, keep)
+        return
     with reading(str(path)), path.open("rb") as opened:
         _follow_the_environment()
         file: BinaryIO = opened if opened.seekable() else io.BytesIO(opened.read())
         start = _from_start(file, 26)
         if not start:
             raise ImageError("the file is empty; check what wrote it")
-        if start.startswith(_TIFF):
+        if start.startswith(arrays.NPY):
+            yield from arrays.read_npy(file, pixel, keep, first_only)
+        elif start.startswith(_TIFF):
             from yarpgpu.media.images import tiff  # Its libraries take longer to import than a photo to read.
 
-            for page, total in tiff.read(file, first_only):
+            for page, total in tiff.read(file, first_only, native=pixel is None):
                 if isinstance(page, Image.Image):
                     yield Picture(to_array(page, pixel, keep), total)
                 else:
@@ -125,7 +145,7 @@ def _frames_of(image: Image.Image) -> range:
 
 
 def _through_pillow(
-    image: ImageFile.ImageFile, frames: range, pixel: PixelType, keep: Keep | None
+    image: ImageFile.ImageFile, frames: range, pixel: PixelType | None, keep: Keep | None
 ) -> Iterator[Picture]:
     _scale_colour_key(image)
     plays = image.info.get("loop", 1)

@@ -11,9 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from yarpgpu.base import pixels
 from yarpgpu.base.hostmemory import Array
 from yarpgpu.base.pixels import PIXEL_TYPES, PixelType
-from yarpgpu.errors import ImageError
+from yarpgpu.errors import ArgumentError, ImageError
+from yarpgpu.media.images import encodings
 
 _LUMA = np.array([0.299, 0.587, 0.114])  # ITU-R 601, as in Pillow's own conversion
 _TO_CONVERT = "use a program that takes {}, or allow the loss with --convert (`type` in a pipeline file)"
@@ -38,17 +40,33 @@ class Picture(NamedTuple):
 
 
 def pixel_type(name: str) -> PixelType:
-    if not isinstance(name, str) or name.lower() not in PIXEL_TYPES:
-        raise ImageError(f"{name!r} is not a pixel type; use one of {', '.join(PIXEL_TYPES)}")
-    return PIXEL_TYPES[name.lower()]
+    try:
+        return pixels.pixel_type(name)
+    except ArgumentError as error:
+        raise ImageError(str(error)) from None
 
 
-def convert(samples: Array, pixel: PixelType, white: int | None = None, keep: Keep | None = None) -> Array:
+def wanted_type(name: str | None) -> PixelType | None:
+    """None for the file's own pixels."""
+    return None if name is None or name == "native" else pixel_type(name)
+
+
+def convert(
+    samples: Array, pixel: PixelType | None, white: int | None = None, keep: Keep | None = None
+) -> Array:
     """Turn (h, w, channels) of gray or colour, with or without alpha, into a pixel type. It may be a view.
 
-    `white` is for integers that do not use all their bits, as those of a 12-bit sensor.
+    `white` is for integers that do not use all their bits, as those of a 12-bit sensor. With no `pixel`,
+    the samples stay as they are.
     """
     height, width, channels = samples.shape
+    if pixel is None:
+        own = samples[..., 0] if channels == 1 else samples
+        return np.require(own, own.dtype.newbyteorder("="), ("C", "W"))
+    if pixel.is_bayer and channels < 3:  # A mosaic is stored as gray.
+        pixel = PIXEL_TYPES["mono16" if pixel.dtype == np.uint16 else "mono"]
+    if (plain := encodings.plain(pixel)) != pixel:
+        return encodings.encode(convert(samples, plain, white, keep), pixel)
     if keep:
         _check_kept(samples, pixel, white or white_of(samples.dtype), keep)
     if white and white != white_of(samples.dtype) and not (pixel.name == "mono16" and channels < 3):
@@ -65,7 +83,9 @@ def convert(samples: Array, pixel: PixelType, white: int | None = None, keep: Ke
     result = np.empty((height, width, pixel.channels), pixel.dtype)
     result[..., :3] = rescale(colour, pixel.dtype)
     if pixel.channels == 4:
-        result[..., 3] = rescale(samples[..., -1], pixel.dtype) if channels in (2, 4) else 255
+        result[..., 3] = (
+            rescale(samples[..., -1], pixel.dtype) if channels in (2, 4) else white_of(pixel.dtype)
+        )
     return result.reshape(pixel.shape(width, height))
 
 
@@ -117,7 +137,7 @@ def rescale(samples: Array, dtype: np.dtype[Any]) -> Array:
     if scaled.size and not 0 <= scaled.min() <= scaled.max() <= new_white:  # NaN fails this too.
         raise ImageError(
             f"its floats run from {samples.min():g} to {samples.max():g}, and only 0 to 1 fits {dtype}; "
-            "scale them, or keep them as floats (type mono_float, or a .tiff or .npy file)"
+            "scale them, or keep them as floats (type mono_float or native, or a .tiff or .npy file)"
         )
     return scaled.astype(dtype)
 

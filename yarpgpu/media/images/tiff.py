@@ -22,13 +22,18 @@ _PHOTOMETRIC, _ORIENTATION = 262, 274
 _CLASSIC_SIZE = 4_000_000_000
 
 
-def read(file: BinaryIO, first_only: bool) -> Iterator[tuple[tuple[Array, int | None] | Image.Image, int]]:
-    """Yield each page, as samples and their white or as Pillow's image, with the number of pages."""
+def read(
+    file: BinaryIO, first_only: bool, native: bool
+) -> Iterator[tuple[tuple[Array, int | None] | Image.Image, int]]:
+    """Yield each page, as samples and their white or as Pillow's image, with the number of pages.
+
+    With `native`, signed and wide integers stay as they are.
+    """
     # The formats of microscopes that build on TIFF would have their pages grouped, or merged.
     with tifffile.TiffFile(file, name="", is_lsm=False, is_ndpi=False, is_scanimage=False) as tiff:
         pages = [tiff.pages[0]] if first_only else _pages(tiff)
         for page in pages:
-            yield _decode(file, page, tiff.filehandle.size), len(pages)
+            yield _decode(file, page, tiff.filehandle.size, native), len(pages)
 
 
 def _pages(tiff: Any) -> list[Any]:
@@ -43,7 +48,7 @@ def _pages(tiff: Any) -> list[Any]:
     return [page for page in (first, *others) if not (page.is_reduced or page.is_mask)] or [first]
 
 
-def _decode(file: BinaryIO, page: Any, size: int) -> tuple[Array, int | None] | Image.Image:
+def _decode(file: BinaryIO, page: Any, size: int, native: bool) -> tuple[Array, int | None] | Image.Image:
     pixels = page.imagewidth * page.imagelength
     if Image.MAX_IMAGE_PIXELS and pixels > 2 * Image.MAX_IMAGE_PIXELS:
         raise ImageError(too_large(pixels))
@@ -68,7 +73,7 @@ def _decode(file: BinaryIO, page: Any, size: int) -> tuple[Array, int | None] | 
     samples, white = samples[..., : colours + has_alpha], None
     if samples.dtype.kind == "u" and bits <= 16:
         white = 2**bits - 1
-    elif samples.dtype.kind != "f":
+    elif samples.dtype.kind != "f" and not native:
         samples = as_16_bits(samples)
     full = white or white_of(samples.dtype)
     if alpha == _PREMULTIPLIED:

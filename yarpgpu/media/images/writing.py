@@ -13,15 +13,17 @@ import numpy as np
 from PIL import Image
 
 from yarpgpu.base.hostmemory import Array
-from yarpgpu.errors import ImageError
-from yarpgpu.media.files import replacing
-from yarpgpu.media.images import netpbm
+from yarpgpu.base.pixels import PixelType
+from yarpgpu.errors import ArgumentError, ImageError
+from yarpgpu.media.files import RAW_SUFFIXES, replacing
+from yarpgpu.media.images import arrays, encodings, netpbm
 from yarpgpu.media.images.failures import check_path, writing
-from yarpgpu.media.images.pillow import from_pillow, to_pillow
-from yarpgpu.media.images.samples import Picture, as_samples, rescale, white_of
+from yarpgpu.media.images.pillow import from_pillow, own_type, to_pillow
+from yarpgpu.media.images.samples import Picture, as_samples, pixel_type, rescale, white_of
 
 # Looking a suffix up in Pillow imports all its formats, so the common suffixes are listed here.
 _FORMATS = {".npy": "NPY", ".pfm": "PFM", ".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG"}
+_FORMATS |= dict.fromkeys(RAW_SUFFIXES, "RAW")
 # In other formats Pillow refuses, or worse, clips or drops without a word.
 _HOLD_16_BITS = {"PNG", "TIFF", "PPM", "JPEG2000"}
 _HOLD_FLOATS = {"TIFF", "PFM"}
@@ -32,16 +34,34 @@ _QUALITY = {"JPEG": 95, "WEBP": 95}
 _PAGE_SECONDS = 0.1
 
 
-def write_image(path: str | os.PathLike[str], image: Array | Image.Image) -> None:
+def write_image(path: str | os.PathLike[str], image: Array | Image.Image, type: str | None = None) -> None:
     """Write an array or a Pillow image in the format that the suffix names. Blocks, and raises ImageError.
 
     The file appears whole or not at all. An array may have any strides, and booleans become black and white.
-    `.npy` takes an array of any shape and type, unchanged.
+    `type` is the array's pixel type, if that is not gray, RGB or RGBA; a Pillow image is converted to it.
+    `.npy` takes an array of any shape and type, unchanged, and `.raw` and `.yuv` take its bytes.
     """
     check_path(path, "write_image(path, image)")
-    with writing(Path(path)):
-        picture = Picture(_as_array(image))
-    write_pictures(Path(path), [picture])
+    path = Path(path)
+    with writing(path):
+        if isinstance(image, Image.Image):
+            type = type or own_type(image)
+            image = from_pillow(image, type)
+        array = _as_array(image)
+    if type is not None:
+        array = for_file(array, pixel_type(type), path)
+    write_pictures(path, [Picture(array)])
+
+
+def for_file(array: Array, pixel: PixelType, path: Path, coding: encodings.Coding = encodings.USUAL) -> Array:
+    """What to write to this file for an array of a pixel type."""
+    try:
+        encodings.check(array, pixel)
+        if _named(path.suffix) in ("NPY", "RAW"):
+            return arrays.recode(array, pixel, arrays.named_type(path.suffix) or pixel)
+        return encodings.decode(array, pixel, coding)
+    except ArgumentError as error:
+        raise ImageError(f"cannot write {path}: {error}") from None
 
 
 def write_pictures(path: Path, pictures: Iterable[Picture]) -> None:
@@ -55,7 +75,7 @@ def write_pictures(path: Path, pictures: Iterable[Picture]) -> None:
     pictures = itertools.chain([first], pictures)
     with writing(path):
         kind = _format_of(path.suffix)
-        if first.total > 1 and kind not in {"NPY", "TIFF", *_ANIMATIONS}:
+        if first.total > 1 and kind not in {"NPY", "RAW", "TIFF", *_ANIMATIONS}:
             raise ImageError(
                 f"{path.suffix} holds one picture, and there are {first.total}; "
                 "write .tiff, .png, .gif, .webp, .npy or a video"
@@ -67,6 +87,8 @@ def write_pictures(path: Path, pictures: Iterable[Picture]) -> None:
                 tiff.write(file, (_fit(picture.pixels, kind, path) for picture in pictures), first.total)
             elif kind == "NPY":
                 _write_npy(file, first, pictures)
+            elif kind == "RAW":
+                _write_raw(file, _of_one_size(first, pictures), arrays.named_type(path.suffix))
             elif first.total > 1:
                 _write_animation(file, list(_of_one_size(first, pictures)), kind, path)
             else:
@@ -75,7 +97,7 @@ def write_pictures(path: Path, pictures: Iterable[Picture]) -> None:
 
 def holds_depth(suffix: str) -> bool:
     """Whether files of this kind can have more than 8 bits in a sample."""
-    return _named(suffix) in {"NPY", *_HOLD_16_BITS, *_HOLD_FLOATS}
+    return _named(suffix) in {"NPY", "RAW", *_HOLD_16_BITS, *_HOLD_FLOATS}
 
 
 class _Plain(io.BufferedRandom):
@@ -128,6 +150,16 @@ def _write_npy(file: BinaryIO, first: Picture, pictures: Iterator[Picture]) -> N
         file.write(picture.pixels.tobytes())
 
 
+def _write_raw(file: BinaryIO, pictures: Iterator[Picture], pixel: PixelType | None) -> None:
+    for picture in pictures:
+        try:
+            if pixel:
+                encodings.check(picture.pixels, pixel)
+        except ArgumentError as error:
+            raise ImageError(f"{error}; give the array's type, and it is converted") from None
+        file.write(picture.pixels.astype(picture.pixels.dtype.newbyteorder("="), copy=False).tobytes())
+
+
 def _write_animation(file: BinaryIO, pictures: list[Picture], kind: str, path: Path) -> None:
     first, *rest = frames = [_fit(picture.pixels, kind, path) for picture in pictures]
     if first.itemsize > 1:
@@ -148,12 +180,7 @@ def _of_one_size(first: Picture, pictures: Iterator[Picture]) -> Iterator[Pictur
         yield picture
 
 
-def _as_array(image: Array | Image.Image) -> Array:
-    if isinstance(image, Image.Image):
-        if image.mode == "F" or image.mode.startswith("I"):
-            return from_pillow(image, "mono_float" if image.mode == "F" else "mono16")
-        gray = image.mode in ("1", "L")
-        return from_pillow(image, "rgba" if image.has_transparency_data else "mono" if gray else "rgb")
+def _as_array(image: Array) -> Array:
     array = np.asarray(image)
     if array.dtype.kind in "OSU":
         raise ImageError(f"a {type(image).__name__} is not an image; pass a NumPy array or a Pillow image")

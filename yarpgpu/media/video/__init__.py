@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from yarpgpu.errors import ImageError
+from yarpgpu.media.images.encodings import Coding
 
 DEFAULT_RATE = Fraction(30)
+_MATRICES = {1: "bt709", 4: "fcc", 7: "smpte240m", 9: "bt2020"}
 
 
 class Colour(NamedTuple):
@@ -21,6 +23,10 @@ class Colour(NamedTuple):
     color_range: int = 1
     color_primaries: int = 2
     color_trc: int = 2
+
+    @property
+    def coding(self) -> Coding:
+        return Coding(_MATRICES.get(self.colorspace, "bt601"), self.color_range == 2)
 
 
 class Camera(NamedTuple):
@@ -41,6 +47,8 @@ class Track:
     length: int | None = None
     """About how many frames there are."""
     colour: Colour = field(default_factory=Colour)
+    yuv: Colour = field(default_factory=Colour)
+    """How frames of a YUV type are coded: as in the source, if that gave them without conversion."""
     shape: tuple[int, ...] = ()
     pixel_aspect: Fraction | None = None
     file: Path | None = None
@@ -73,6 +81,16 @@ class Stamp(NamedTuple):
     """Whether the even and odd rows show different moments."""
     sound: Any = None
     """For a pipe with sound, a `livesound.Overheard` that starts where the previous frame was read."""
+
+    @property
+    def matrix(self) -> str:
+        """For frames of a YUV type: bt601, bt709, bt2020, fcc or smpte240m."""
+        return self.track.yuv.coding.matrix
+
+    @property
+    def full_range(self) -> bool:
+        """For frames of a YUV type: whether black to white is 0 to 255, and not 16 to 235."""
+        return self.track.yuv.coding.full_range
 
 
 def require() -> None:

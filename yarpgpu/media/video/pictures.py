@@ -7,6 +7,7 @@ image files stay interlaced.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
 from typing import Any
@@ -17,9 +18,10 @@ from av.video.reformatter import VideoReformatter
 
 from yarpgpu.base.hostmemory import Array
 from yarpgpu.base.pixels import PixelType
-from yarpgpu.errors import ImageError
+from yarpgpu.errors import ArgumentError, ImageError
+from yarpgpu.media.images import encodings
 from yarpgpu.media.images.samples import Keep, as_samples, convert, rescale, white_of
-from yarpgpu.media.video import Colour, ffmpeg
+from yarpgpu.media.video import Colour, Track, ffmpeg
 
 _ENDIAN = "le" if sys.byteorder == "little" else "be"
 _ARRAY_FORMATS = {
@@ -75,6 +77,17 @@ def colour_of(frame: Any) -> Colour:
     return Colour(*(int(getattr(frame, name)) for name in Colour._fields))
 
 
+def _planar(pixel: PixelType) -> str:
+    return "yuv420p" if pixel.is_420 else "yuv422p"
+
+
+def _planes(frame: Any) -> list[Array]:
+    return [
+        np.ndarray((plane.height, plane.width), np.uint8, plane, strides=(plane.line_size, 1))
+        for plane in frame.planes
+    ]
+
+
 class Unpacker:
     """Turns frames into upright arrays, all of the size of the first frame."""
 
@@ -91,9 +104,14 @@ class Unpacker:
         )
         self.transposes = abs(b) > abs(a)
         self._steps = [-1 if factor < 0 else 1 for factor in ((b, c) if self.transposes else (d, a))]
+        try:
+            pixel.shape(*self.size[:: -1 if self.transposes else 1])
+        except ArgumentError as error:
+            raise ImageError(str(error)) from None
 
     def __call__(self, frame: Any) -> Array:
-        pixel, bits, is_yuv = self._pixel, frame.format.components[0].bits, _is_yuv(frame.format)
+        pixel = encodings.plain(self._pixel)
+        bits, is_yuv = frame.format.components[0].bits, _is_yuv(frame.format)
         if is_yuv and frame.colorspace == _RESERVED_MATRIX:
             frame.colorspace = _BT601[0]
         if is_yuv and frame.colorspace not in _CONVERTED_MATRICES:
@@ -102,6 +120,8 @@ class Unpacker:
                 f"{frame.colorspace}), which PyAV cannot turn into RGB; convert it to BT.709 first, as with "
                 "`ffmpeg -vf zscale=matrix=709`"
             )
+        if is_yuv and self._pixel.is_yuv:
+            return self._as_yuv(frame)
         if is_yuv:  # For chroma that lies at the left, swscale would repeat it one pixel too early.
             centred = self._filter_for(ffmpeg.layout_of(frame), "setparams", "chroma_location=center")
             centred.push(frame)
@@ -116,26 +136,46 @@ class Unpacker:
         array = self._scaler.reformat(
             frame, *self.size, layout, interpolation=method | _ACCURATE
         ).to_ndarray()
-        array = (array.swapaxes(0, 1) if self.transposes else array)[:: self._steps[0], :: self._steps[1]]
-        samples, white = as_samples(array), None
+        samples, white = as_samples(self._upright(array)), None
         if deep and is_yuv and frame.color_range != _FULL_RANGE:  # swscale puts white at 255 * 256.
             samples = np.minimum(samples + (samples >> 8).astype(np.uint32), 65535).astype(np.uint16)
         if 8 < bits < 16 and (is_gray or (is_yuv and deep and pixel.dtype == np.uint8)):
             samples, white = samples >> 16 - bits, 2**bits - 1
-        return convert(samples, pixel, white, Keep(self._exact, self._exact))
+        return convert(samples, self._pixel, white, Keep(self._exact, self._exact))
+
+    def _as_yuv(self, frame: Any) -> Array:
+        """The frame's own numbers, in its own matrix and range."""
+        if self._exact and (frame.format.components[0].bits > 8 or has_alpha(frame)):
+            raise ImageError(f"{self._pixel.name} cannot hold all of its {frame.format.name}; use rgba16")
+        layout = "yuv440p" if self.transposes and not self._pixel.is_420 else _planar(self._pixel)
+        if (frame.format.name.replace("yuvj", "yuv"), frame.width, frame.height) != (layout, *self.size):
+            frame = self._scaler.reformat(
+                frame,
+                *self.size,
+                layout,
+                dst_color_range=frame.color_range or 1,
+                interpolation=_AREA | _ACCURATE,
+            )
+        return encodings.from_planes([self._upright(plane) for plane in _planes(frame)], self._pixel)
+
+    def _upright(self, array: Array) -> Array:
+        return (array.swapaxes(0, 1) if self.transposes else array)[:: self._steps[0], :: self._steps[1]]
 
 
 class FramePacker:
     """Turns arrays into frames, in a pixel format that suits the encoder and the first array."""
 
-    def __init__(self, first: Array, codec: Any, colour: Colour) -> None:
-        height, width, channels = _samples(first).shape
+    def __init__(self, first: Array, codec: Any, track: Track, pixel: PixelType | None) -> None:
+        self._pixel, self._yuv = pixel, track.yuv
+        own = [_planar(pixel)] if pixel and pixel.is_yuv else []
+        colour = track.yuv if own else track.colour
+        height, width, channels = _samples(self._decoded(first)).shape
         self._codec = codec
         self._scaler = VideoReformatter()
         self.size = width, height
         offered = [kind.name for kind in codec.video_formats or ()]
         wide = first.dtype.itemsize > 1
-        exact = [*_EXACT_FORMATS[channels, 1 + wide], *_EXACT_FORMATS[channels, 1]]
+        exact = [*own, *_EXACT_FORMATS[channels, 1 + wide], *_EXACT_FORMATS[channels, 1]]
         exact += _EXACT_FORMATS[3, 1 + wide] + _EXACT_FORMATS[3, 1]
         # Every player takes 4:2:0, but it needs even sides.
         usual = ["yuv444p" if width % 2 or height % 2 else "yuv420p"]
@@ -157,9 +197,9 @@ class FramePacker:
             )
         self.colour = colour
 
-    def test_card(self) -> Array:
-        """Plain red, which shows whether channels change places."""
-        return np.broadcast_to(np.array([255, 0, 0], np.uint8), (*self.size[::-1], 3))
+    def test_card(self) -> Any:
+        """A frame of plain red, which shows whether channels change places."""
+        return self._from_samples(np.broadcast_to(np.array([255, 0, 0], np.uint8), (*self.size[::-1], 3)))
 
     def shows_the_card(self, decoded: Any) -> bool:
         red, _, blue = decoded.to_ndarray(format="rgb24")[0, 0]
@@ -174,7 +214,28 @@ class FramePacker:
         return ours == theirs or not _is_yuv(self.format)
 
     def __call__(self, array: Array) -> Any:
-        samples = _samples(array)
+        pixel = self._pixel
+        if pixel and pixel.is_yuv and _is_yuv(self.format) and self.colour.coding == self._yuv.coding:
+            with contextlib.suppress(ArgumentError):  # The other way reports what is wrong.
+                if encodings.check(array, pixel) == self.size:
+                    return self._from_planes(array, pixel)
+        return self._from_samples(_samples(self._decoded(array)))
+
+    def _decoded(self, array: Array) -> Array:
+        try:
+            return encodings.decode(array, self._pixel, self._yuv.coding) if self._pixel else array
+        except ArgumentError as error:
+            raise ImageError(str(error)) from None
+
+    def _from_planes(self, array: Array, pixel: PixelType) -> Any:
+        frame = av.VideoFrame(*self.size, _planar(pixel))
+        planes = encodings.planes(array.reshape(pixel.shape(*self.size)), pixel)
+        for plane, values in zip(_planes(frame), planes, strict=True):
+            plane[...] = values
+        frame.colorspace, frame.color_range = self.colour.colorspace, self.colour.color_range or 1
+        return self._for_encoder(frame)
+
+    def _from_samples(self, samples: Array) -> Any:
         height, width, channels = samples.shape
         if (width, height) != self.size:
             raise ImageError(
@@ -194,6 +255,9 @@ class FramePacker:
         )
         # The scaler gives the new frame the matrix that the old one is tagged with.
         frame.colorspace, frame.color_range = self.colour.colorspace, _FULL_RANGE
+        return self._for_encoder(frame)
+
+    def _for_encoder(self, frame: Any) -> Any:
         return self._scaler.reformat(
             frame,
             format=self.format.name,
@@ -205,5 +269,8 @@ class FramePacker:
 def _samples(array: Array) -> Array:
     samples = as_samples(array)
     if samples.shape[2] == 2:
-        raise ImageError("video has 1, 3 or 4 channels, and the result has 2; write .npy files")
+        raise ImageError(
+            "video has 1, 3 or 4 channels, and the result has 2; "
+            "write .npy files, or give its type if that is yuyv or uyvy"
+        )
     return samples

@@ -93,6 +93,7 @@ class _Reader:
                 # A camera counts from when the computer started, which would put hours of nothing in front.
                 origin = time if self._is_camera else 0
                 track.colour = colour_of(frame)
+                track.yuv = track.colour if self._pixel.is_yuv else track.yuv
                 if aspect := stream.sample_aspect_ratio:
                     track.pixel_aspect = 1 / aspect if unpack.transposes else aspect
             self._count, self._time = self._count + 1, time - origin
@@ -101,7 +102,7 @@ class _Reader:
             if (frame.width, frame.height) != unpack.size:
                 self._warn("the size changes", "frames are scaled to the size of the first")
             array = unpack(frame)
-            track.shape = array.shape
+            track.shape = self._pixel.size(array.shape)[::-1]
             sound = listener and listener.mark()
             yield array, Stamp(self._time, duration, track, None, frame.interlaced_frame, sound)
         if not self._count:

@@ -15,6 +15,7 @@ from typing import Any
 import av
 
 from yarpgpu.base.hostmemory import Array
+from yarpgpu.base.pixels import PixelType
 from yarpgpu.errors import Error, ImageError
 from yarpgpu.media.files import WRITTEN_VIDEOS, Replacement, make_folder, refuse_overwrite, unfinished
 from yarpgpu.media.video import Colour, Stamp, Track, ffmpeg
@@ -62,6 +63,8 @@ class VideoWriter:
         self._exact = exact
         self.is_recording = False
         """Set this before the first frame if the frames cannot be read again. `close` then keeps the file."""
+        self.pixel: PixelType | None = None
+        """Set this before the first frame if the frames are not gray, RGB or RGBA."""
         self._path = path
         self._kind = _CONTAINERS.get(path.suffix.lower(), path.suffix.lower()[1:])
         self._lock = threading.RLock()  # A process that has to end closes it from another thread.
@@ -208,7 +211,7 @@ class VideoWriter:
     def _choose_coding(self, array: Array, track: Track) -> None:
         """Encode a trial frame, since FFmpeg silently drops what a codec or a container cannot hold."""
         name = f"{self._codec.name} in {self._path.suffix}"
-        self._pack = FramePacker(array, self._codec, track.colour)
+        self._pack = FramePacker(array, self._codec, track, self.pixel)
         if self._exact and array.dtype.itemsize > 1 and self._pack.bits < 16:
             raise ImageError(
                 f"{name} would cut the {array.dtype} result to {self._pack.bits} bits; write .mkv with the "
@@ -232,7 +235,7 @@ class VideoWriter:
         memory = io.BytesIO()
         with av.open(memory, "w", format=self._kind) as container:
             stream = self._add_stream(container, track)
-            card = self._pack(self._pack.test_card())
+            card = self._pack.test_card()
             card.pts, card.time_base = 0, self._tick
             container.mux(stream.encode(card) + stream.encode(None))
         memory.seek(0)

@@ -33,6 +33,8 @@ class Pixels(NamedTuple):
     dtype: np.dtype[Any]
     channels: int
     is_planar: bool = False
+    is_420: bool = False
+    """Half as many bytes of colour follow, as in NV12."""
 
 
 class Table(NamedTuple):
@@ -256,4 +258,5 @@ def _encode(levels: Array, pixels: Pixels, is_planar: bool) -> Array:
         values = np.repeat(levels[..., None], dtype.itemsize, -1)
     else:
         values = (levels.astype(np.uint16) * 257 if dtype == np.uint16 else levels).astype(dtype)
-    return np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+    data = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+    return np.append(data, data[::2]) if pixels.is_420 else data
