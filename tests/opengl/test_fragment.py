@@ -82,6 +82,11 @@ def test_every_pixel_type_is_exact_at_odd_widths(config, pixel):
             assert np.array_equal(device.execute(mirror, image), image[:, ::-1])
 
 
+def test_nv12_is_refused(config):
+    with yarpgpu.open(f"{config} (type nv12)") as device, pytest.raises(yarpgpu.ArgumentError, match="4:2:0"):
+        device.execute(shader(device, "colour = texture(image, uv);"), np.zeros((6, 4), np.uint8))
+
+
 def test_two_images_in_the_order_written_and_named_uniforms(gl):
     program = shader(
         gl,

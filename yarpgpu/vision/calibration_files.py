@@ -161,7 +161,7 @@ def _yaml(text: str) -> Any:
         raise ArgumentError(f"it has over {_MOST_ALIASES} YAML aliases; write the values out")
     try:
         # OpenCV's first line, %YAML:1.0, is not YAML.
-        loader: Any = yaml.SafeLoader(re.sub(r"(?m)^%YAML.*", "", text))
+        loader: Any = yaml.SafeLoader(re.sub(r"(?m)^%YAML[^\r\n]*", "", text))
         loader.yaml_implicit_resolvers = {}
         loader.yaml_multi_constructors = {
             "tag:yaml.org,2002:opencv-": lambda _, __, node: loader.construct_mapping(node, deep=True)

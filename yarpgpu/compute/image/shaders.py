@@ -16,6 +16,11 @@ from yarpgpu.rehearsal.terms import Sizes, value
 def finding(
     fragment: Fragment, call: Invocation, element: Element, stated: ShapeTerms | None, block: Dim3 | None
 ) -> Finding:
+    output = fragment.declared_output
+    if (output and output.is_420) or any(isinstance(each, Pixels) and each.is_420 for each in call.inputs):
+        raise ArgumentError(
+            f"{fragment.program} is a fragment shader, which has no 4:2:0 images; use mono for all their rows"
+        )
     shape: ShapeTerms
     if stated is None or fragment.sizing:
         shape = (*(stated or ("h", "w")), element.channels)[: 2 + (element.channels > 1)]
