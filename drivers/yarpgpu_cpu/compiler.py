@@ -1,7 +1,7 @@
 """The compiler: the list of passes that turn a PTX kernel into machine code for one block shape.
 
-Each pass takes the `KernelPlan`. Those in `transform/` change its graph, and those in `analysis/` fill in its
-other fields. The file of each pass opens with what it assumes and guarantees.
+Each pass takes the `KernelPlan`. Those in `transform/` change its graph, and those in `analysis/` and
+`tuning/` fill in its other fields. The file of each pass opens with what it assumes and guarantees.
 """
 
 from __future__ import annotations
@@ -12,7 +12,6 @@ from typing import NamedTuple
 from yarpgpu.ptx.syntax import Module
 from yarpgpu_cpu import jit
 from yarpgpu_cpu.analysis.barriers import find_barrier_order
-from yarpgpu_cpu.analysis.group_loads import group_loads
 from yarpgpu_cpu.analysis.lanes import choose_lanes
 from yarpgpu_cpu.analysis.lockstep import keep_lockstep
 from yarpgpu_cpu.analysis.meetings import find_meetings
@@ -33,6 +32,10 @@ from yarpgpu_cpu.transform.structure import structure
 from yarpgpu_cpu.transform.thread_edges import thread_edges
 from yarpgpu_cpu.transform.turns import cut_turns
 from yarpgpu_cpu.translate.kernel import translate
+from yarpgpu_cpu.tuning.group_gathers import group_gathers
+from yarpgpu_cpu.tuning.group_loads import group_loads
+from yarpgpu_cpu.tuning.narrow_lanes import narrow_lanes
+from yarpgpu_cpu.tuning.sweeps import find_sweeps
 
 
 class Pass(NamedTuple):
@@ -62,7 +65,10 @@ PASSES = (
     Pass(find_roots),
     Pass(merge_stores, when=lambda plan: plan.variant.fast),
     Pass(group_loads, when=lambda plan: plan.variant.fast),
+    Pass(group_gathers, when=lambda plan: plan.variant.fast),
+    Pass(narrow_lanes, when=lambda plan: plan.variant.fast),
     Pass(choose_storage),
+    Pass(find_sweeps, when=lambda plan: plan.variant.fast),
 )
 
 

@@ -83,6 +83,10 @@ def lowest_lane(b: IrBuilder, mask: IrValue) -> IrValue:
     return b.intrinsic("cttz", b.resize(mask, 32), FALSE)
 
 
+def highest_lane(b: IrBuilder, mask: IrValue) -> IrValue:
+    return b.op("sub", 31, b.intrinsic("ctlz", b.resize(mask, 32), FALSE))
+
+
 @contextmanager
 def repeat(b: IrBuilder) -> Iterator[Callable[[IrValue], None]]:
     """An endless loop. It yields `only_while(condition)`, which leaves the loop if the condition fails."""

@@ -195,7 +195,9 @@ class IrBuilder:
 
     def alloca(self, type_: IrType, count: int = 1) -> IrValue:
         self._count += 1
-        self._allocas.append(f"  %v{self._count} = alloca {type_}, i32 {count}, align 16")
+        self._allocas.append(
+            f"  %v{self._count} = alloca {type_}, i32 {count}, align {64 if type_.lanes else 16}"
+        )
         return IrValue(PTR, f"%v{self._count}")
 
     def offset(self, pointer: IrValue, nbytes: IrValue | int) -> IrValue:

@@ -12,6 +12,8 @@ from yarpgpu_cpu.binary import Variant, double_of
 from yarpgpu_cpu.graph import Atom, BasicBlock, Const, FlowGraph, Op, Var, Window
 
 WARP = 32
+SWEEP_LANES = 8192
+"""The most threads in one sweep. See `tuning/sweeps.py`."""
 
 
 @dataclass(frozen=True)
@@ -132,6 +134,43 @@ class LoadGroup(NamedTuple):
     """(low, high, difference): if `high - low` equals `difference`, no index between the two has wrapped."""
 
 
+class GatherGroup(NamedTuple):
+    """Gathers whose bytes all lie in one word of each lane."""
+
+    distances: dict[Op, int]
+    """Where each load starts in the word, in the order of the program."""
+    size: int
+
+
+class Narrowing(NamedTuple):
+    """Cut the operands to `bits`, apply `op`, and extend its result."""
+
+    bits: int
+    signed: bool
+    op: Op
+
+
+class Course(NamedTuple):
+    """Across a sweep, the value is `first + lane // period * stride`."""
+
+    stride: int
+    period: int = 1
+
+
+class Sweeps(NamedTuple):
+    plan: KernelPlan
+    """The plan for the slices of a sweep, in which steady values have no guards."""
+    joined: bool
+    """A row of threads goes on into the next thread block."""
+    courses: dict[Var, Course]
+    """The steady values."""
+    accesses: dict[BasicBlock, list[dict[Op, int]]]
+    """For the entry of each region that has sweeps, what their check covers, grouped as in `LoadGroup`."""
+
+    def course(self, value: Atom) -> Course | None:
+        return Course(0) if isinstance(value, Const) else self.courses.get(value)
+
+
 @dataclass(eq=False)
 class KernelPlan:
     """The comment on each field names the pass that sets it. The pass's file says what the field means."""
@@ -142,6 +181,7 @@ class KernelPlan:
     independent: bool = False  # True on the second run through the passes, which knows `waits`
     kernel: FlowGraph = field(init=False)  # translate
     slicing: Slicing = field(init=False)  # choose_lanes, keep_lockstep
+    observes_warps: bool = False  # choose_lanes
     ordered: set[Op] = field(default_factory=set)  # keep_lockstep
     turns: set[BasicBlock] = field(default_factory=set)  # cut_turns
     shapes: Shapes = field(default_factory=Shapes)  # find_shapes
@@ -152,9 +192,12 @@ class KernelPlan:
     certain_roots: dict[Atom, AddressRoot] = field(default_factory=dict)  # find_roots
     written: list[int] = field(default_factory=list)  # find_roots
     load_groups: dict[BasicBlock, list[LoadGroup]] = field(default_factory=dict)  # group_loads
+    gathers: dict[Op, GatherGroup] = field(default_factory=dict)  # group_gathers
+    narrowed: dict[Op, Narrowing] = field(default_factory=dict)  # narrow_lanes
     lazy: dict[Atom, list[Var]] = field(default_factory=dict)  # choose_storage
     recomputed: set[Atom] = field(default_factory=set)  # choose_storage
     live: dict[BasicBlock, dict[Var, None]] = field(default_factory=dict)  # choose_storage
+    sweeps: Sweeps | None = None  # find_sweeps
 
     @property
     def pointers(self) -> tuple[int, ...]:

@@ -69,14 +69,54 @@ def test_stores_merge_where_each_has_a_pointer_of_its_own():
     assert strides(plan, "store") == set()
 
 
-def test_a_stencil_is_checked_once_a_row():
+@pytest.mark.parametrize("leftover", [False, True])
+def test_a_stencil_is_checked_once_a_row(leftover):
     plan = plan_of(
         """int sum = 0;
         for (int j = -1; j < 2; j++) for (int i = -1; i < 2; i++)
             sum += in[min(max(y + j, 0), h - 1) * w + min(max(x + i, 0), w - 1)];
-        out[y * w + x] = sum;"""
+        out[y * w + x] = sum;""",
+        block=(60, 8, 1) if leftover else (32, 8, 1),
     )
-    assert [len(group.distances) for groups in plan.load_groups.values() for group in groups] == [3, 3, 3]
+    if leftover:
+        assert [len(group.distances) for groups in plan.load_groups.values() for group in groups] == [3, 3, 3]
+    else:
+        assert [len(group) for groups in plan.sweeps.accesses.values() for group in groups] == [3, 3, 3, 1]
+
+
+@pytest.mark.parametrize(
+    ("body", "joined"),
+    [
+        ("if (x < w && y < h) out[y * w + x] = in[y * w + x];", True),
+        ("size_t i = (size_t)blockIdx.x * blockDim.x + threadIdx.x; out[i] = in[i];", True),
+        ("out[x] = in[threadIdx.x];", False),
+        ("out[x] = blockIdx.x;", False),
+        ("out[blockIdx.x * 300 + threadIdx.x] = 1;", False),
+        ("if (threadIdx.x < w) out[x] = 1;", False),
+    ],
+)
+def test_a_sweep_goes_on_into_the_next_block_unless_the_kernel_could_tell(body, joined):
+    assert plan_of(body, (256, 1, 1)).sweeps.joined == joined
+
+
+@pytest.mark.parametrize("index", ["x >> 1", "x & ~1", "x | 1", "(x >> 1) * 4 + 3", "w - (x >> 2)"])
+def test_a_halved_index_is_no_gather_in_a_sweep(index):
+    plan = plan_of(f"out[x] = in[{index}];")
+    assert plan.gathers and not plan.sweeps.plan.gathers
+
+
+def test_neighbouring_bytes_are_gathered_as_one_word():
+    plan = plan_of("const unsigned char* p = in + 3 * in[x]; out[x] = p[0] + p[2] * p[5] + p[w] * p[w + 1];")
+    assert max((group.size, len(group.distances)) for group in plan.gathers.values()) == (8, 3)
+
+
+def test_arithmetic_on_bytes_runs_in_narrow_lanes():
+    plan = plan_of("out[x] = (max((int)in[x], (int)in[x + 1]) * 77 + in[x + 2] * 150) >> 8;")
+    narrowed = {op.kind: narrowing.bits for op, narrowing in plan.narrowed.items()}
+    assert narrowed["umax" if "umax" in narrowed else "smax"] == 8
+    assert all(
+        op in plan.narrowed or op.results[0].bits == 16 for op in plan.kernel.ops() if op.kind == "lshr"
+    )
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from yarpgpu_cpu.graph import Const, Op, to_signed
-from yarpgpu_cpu.llvm import TRUE, IrBuilder, IrValue
+from yarpgpu_cpu.llvm import TRUE, IrBuilder, IrValue, constant
 
 
 class Ramp(NamedTuple):
@@ -19,18 +19,25 @@ class Ramp(NamedTuple):
 
     first: IrValue
     stride: int
-    lanes: int
+    last_lane: IrValue
+
+    def times(self, b: IrBuilder, step: int, plus: int = 0) -> IrValue:
+        """`last_lane * step + plus`, in the operand's type."""
+        if self.last_lane.known is not None:
+            return constant(self.first.type, self.last_lane.known * step + plus)
+        return b.op("add", b.op("mul", b.resize(self.last_lane, self.first.type.bits), step), plus)
 
     def last(self, b: IrBuilder) -> IrValue:
-        return b.op("add", self.first, self.stride * (self.lanes - 1)) if self.stride else self.first
+        return b.op("add", self.first, self.times(b, self.stride)) if self.stride else self.first
 
     def monotonic(self, b: IrBuilder, sign: str) -> IrValue:
         """Whether the lanes do not wrap round, read as signed ("s") or unsigned ("u")."""
-        reach, size = self.stride * (self.lanes - 1), 1 << self.first.type.bits
-        lowest = -size // 2 if sign == "s" else 0
-        if reach > 0:
-            return b.compare(sign + "lt", self.first, lowest + size - reach)
-        return b.compare(sign + "ge", self.first, lowest - reach) if reach else TRUE
+        lowest = -(1 << self.first.type.bits - 1) if sign == "s" else 0
+        if self.stride > 0:
+            return b.compare(sign + "le", self.first, self.times(b, -self.stride, lowest - 1))
+        return (
+            b.compare(sign + "ge", self.first, self.times(b, -self.stride, lowest)) if self.stride else TRUE
+        )
 
 
 Guard = Callable[[IrBuilder, Sequence[Ramp], Callable[[list[IrValue]], IrValue]], IrValue]
@@ -49,16 +56,16 @@ def rule(op: Op, strides: Sequence[int], lanes: int) -> StrideRule | None:
     """The rule for a pure operation whose operands have these strides. None if the result is not affine."""
     if not any(strides):
         return StrideRule(int(op.kind == "lane"))
-    linear = _linear(op, strides)
-    if linear is not None:
-        return StrideRule(to_signed(linear, op.results[0].bits))
+    if (stride := linear(op, strides)) is not None:
+        return StrideRule(to_signed(stride, op.results[0].bits))
     reaches = (abs(step) * (lanes - 1) >> arg.bits - 1 for step, arg in zip(strides, op.args, strict=True))
     if op.kind not in _GUARDED or any(reaches):
         return None
     return _GUARDED[op.kind](op, strides, lanes)
 
 
-def _linear(op: Op, strides: Sequence[int]) -> int | None:
+def linear(op: Op, strides: Sequence[int]) -> int | None:
+    """The result's stride, if the operation is linear modulo 2^bits."""
     match op.kind, op.args:
         case ("add", _):
             return strides[0] + strides[1]
@@ -133,9 +140,9 @@ def _compare(op: Op, strides: Sequence[int], lanes: int) -> StrideRule | None:
         behind, ahead = ramps if step > 0 else reversed(ramps)
         lead = b.op("sub", ahead.first, behind.first)
         if not ordered:
-            return b.compare("uge", lead, lanes)
+            return b.compare("ugt", lead, ahead.times(b, 1))
         changes_on_equal = (op.detail[1:] in ("lt", "ge")) == (step > 0)
-        stays = b.compare("uge", b.op("sub", lead, changes_on_equal), abs(step) * (lanes - 1))
+        stays = b.compare("uge", b.op("sub", lead, changes_on_equal), ahead.times(b, abs(step)))
         return b.all_of(_monotonic(op.detail[0])(b, ramps, apply), stays)
 
     return StrideRule(0, guard)

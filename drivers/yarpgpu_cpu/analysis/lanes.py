@@ -18,7 +18,8 @@ _LARGEST_KERNEL = {32: 700, 16: 6000, 8: math.inf}
 
 def choose_lanes(plan: KernelPlan) -> None:
     plan.slicing = Slicing.of_warps(plan.variant.block)
-    if not any(map(_observes_warps, plan.kernel.ops())):
+    plan.observes_warps = any(map(_observes_warps, plan.kernel.ops()))
+    if not plan.observes_warps:
         fastest = _fastest(plan.kernel, plan.variant.block)
         if plan.variant.fast or not fastest.splits_warps:
             plan.slicing = fastest

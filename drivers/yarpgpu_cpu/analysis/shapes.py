@@ -15,16 +15,18 @@ from yarpgpu_cpu.analysis.schedule import make_schedule
 from yarpgpu_cpu.graph import Atom, Const, FlowGraph, Op, Phi, Var, inputs, stored
 from yarpgpu_cpu.plan import UNIFORM, VARYING, KernelPlan, LaneShape, Shapes
 
+OpRule = Callable[[Op, list[LaneShape]], LaneShape]
+PhiRule = Callable[[Phi, LaneShape, bool], LaneShape]
+
 
 def solve_shapes(
-    kernel: FlowGraph,
-    of_op: Callable[[Op, list[LaneShape]], LaneShape],
-    of_phi: Callable[[Phi, LaneShape, bool], LaneShape],
+    kernel: FlowGraph, of_op: OpRule, of_phi: PhiRule, parts: Callable[[LaneShape], bool] = UNIFORM.__ne__
 ) -> Shapes:
     """Start from the best case, and worsen it until nothing changes.
 
     Shapes decide which branches diverge, and those branches decide where lanes meet with different values.
     `of_phi` gets the join of the phi's inputs, and whether lanes may reach the phi at different times.
+    `parts` says whether lanes may part at a branch whose condition has that shape.
     """
     shapes = Shapes()
     known, shapes.schedule = shapes.known, make_schedule(kernel, set())
@@ -46,14 +48,22 @@ def solve_shapes(
             for op in block.ops:
                 if op.results:
                     changed |= worsen(op.results, of_op(op, [shapes[arg] for arg in op.args]))
-        divergent = {b for b in kernel.blocks if b.condition is not None and shapes[b.condition] != UNIFORM}
+        divergent = {b for b in kernel.blocks if b.condition is not None and parts(shapes[b.condition])}
         if divergent != shapes.schedule.divergent:
             shapes.schedule, changed = make_schedule(kernel, divergent), True
     return shapes
 
 
 def find_shapes(plan: KernelPlan) -> None:
-    kernel, lanes, fast = plan.kernel, plan.slicing.lanes, plan.variant.fast
+    lanes, fast = plan.slicing.lanes, plan.variant.fast
+    plan.shapes = solve_shapes(plan.kernel, *shape_rules(plan, lanes, in_step=fast))
+    if fast and not plan.shapes.schedule.lockstep:
+        # Lanes that met different barriers may meet again at any point of their loops.
+        plan.shapes = solve_shapes(plan.kernel, *shape_rules(plan, lanes, in_step=False))
+
+
+def shape_rules(plan: KernelPlan, lanes: int, *, in_step: bool) -> tuple[OpRule, PhiRule]:
+    kernel, fast = plan.kernel, plan.variant.fast
     sources = inputs(kernel)
     addresses = reachable(_addresses(kernel), sources)
     conditions = (block.condition for block in kernel.blocks if block.condition is not None)
@@ -61,7 +71,6 @@ def find_shapes(plan: KernelPlan) -> None:
     # A guard costs a test, and gains only where it saves a gather, a mask or a vector division.
     worth_a_guard = reachable([*conditions, *quotients], sources) | addresses
     has_locals = any(window.space == "local" for window in kernel.windows)
-    in_step = fast
 
     def of_op(op: Op, args: list[LaneShape]) -> LaneShape:
         if not op.is_pure:
@@ -87,11 +96,7 @@ def find_shapes(plan: KernelPlan) -> None:
             LaneShape(joined.stride, guarded=True) if joined.stride and phi.result in addresses else VARYING
         )
 
-    plan.shapes = solve_shapes(kernel, of_op, of_phi)
-    if in_step and not plan.shapes.schedule.lockstep:
-        # Lanes that met different barriers may meet again at any point of their loops.
-        in_step = False
-        plan.shapes = solve_shapes(kernel, of_op, of_phi)
+    return of_op, of_phi
 
 
 def _addresses(kernel: FlowGraph) -> Iterable[Atom]:

@@ -1,9 +1,12 @@
 """From a `KernelPlan` to LLVM IR.
 
 kernel      the loops over blocks and slices, and what happens at barriers
+sweep_loop  cuts a row of threads into sweeps and single slices
+sweep_check the one check that a sweep needs
 region      one slice's way through the blocks, under masks
 values      each value as a scalar, a guarded scalar or a vector
 memory      loads and stores
+gathers     loads through addresses that follow no pattern
 atomics     atomic operations
 machine     the state that all of these share
 warp        shuffles, votes and rendezvous

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from yarpgpu_cpu.emit.gathers import locate
 from yarpgpu_cpu.emit.memory import MemoryWriter
-from yarpgpu_cpu.graph import Op
+from yarpgpu_cpu.graph import Op, Window
 from yarpgpu_cpu.idioms import Cell, compare_and_swap, each_lane, item, lowest_lane, repeat
 from yarpgpu_cpu.instructions import look_up
-from yarpgpu_cpu.llvm import PTR, IrBuilder, IrValue, integer
+from yarpgpu_cpu.llvm import PTR, IrBuilder, IrValue, constant, integer
 from yarpgpu_cpu.plan import UNIFORM
 
 _NATIVE = {"add": "add", "and": "and", "or": "or", "xor": "xor", "exch": "xchg", "min": "min", "max": "max"}
@@ -44,12 +45,33 @@ def _swap_loop(b: IrBuilder, pointer: IrValue, bits: int, change: Callable[[IrVa
 
 
 def atomic(memory: MemoryWriter, op: Op) -> None:
+    b, m, values, access, address = memory.b, memory.m, memory.values, op.detail, op.args[0]
+    root = m.plan.certain_roots.get(address)
+    # A block runs on one thread, so its shared memory needs no locked instruction.
+    private = m.plan.variant.fast and (root.space if isinstance(root, Window) else access.space) == "shared"
+    if op.results or not (private and m.inlines_gathers) or m.plan.shapes[address].stride == 0:
+        _lane_after_lane(memory, op, private)
+        return
+    fits, pointers = locate(memory, op, 0, access.total, write=True)
+
+    def unrolled() -> None:
+        m.mask = constant(m.mask_type, -1)
+        for lane, pointer in enumerate(pointers()):
+            given = [b.extract(values.vector(operand), lane) for operand in op.args[1:]]
+            b.store(_combine(b, op, b.load(given[0].type, pointer), given), pointer)
+        m.mask = mask
+
+    mask = m.mask
+    values.either(b.all_of(fits, m.is_full()), unrolled, lambda: _lane_after_lane(memory, op, private))
+
+
+def _lane_after_lane(memory: MemoryWriter, op: Op, private: bool) -> None:
     b, m, values, access = memory.b, memory.m, memory.values, op.detail
     address, bits = op.args[0], 8 * access.size
     element, table = integer(bits), m.worker.at("addresses")
 
     def slow() -> None:
-        memory.lane_by_lane("resolve", op, address)
+        memory.lane_by_lane("resolve", op, values.vector(address))
 
     if memory.has_fast_path(address, access) and not memory.is_in(address, "local"):
         fits, host, offsets = memory.scattered(address, access, write=True)
@@ -72,8 +94,6 @@ def atomic(memory: MemoryWriter, op: Op) -> None:
         return current.get()
 
     operation, type_ = access.update.split(".")
-    # A block runs on one thread, so its shared memory needs no locked instruction.
-    private = access.space == "shared" and m.plan.variant.fast
     if m.plan.shapes[address] == UNIFORM and not private:
         _swap_loop(b, b.load(PTR, item(b, table, lowest_lane(b, m.mask), 8)), bits, all_lanes)
     else:

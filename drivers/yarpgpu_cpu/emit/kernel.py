@@ -13,12 +13,13 @@ from functools import cached_property, partial
 from yarpgpu_cpu.binary import MachineCode
 from yarpgpu_cpu.emit.machine import STOPPED, VectorMachine
 from yarpgpu_cpu.emit.region import RegionWriter, cost
+from yarpgpu_cpu.emit.sweep_loop import SweepWriter
 from yarpgpu_cpu.emit.values import Values, size_of
 from yarpgpu_cpu.emit.warp import absent_lanes
 from yarpgpu_cpu.graph import BasicBlock, Var
 from yarpgpu_cpu.idioms import Cell, count, module_text, repeat
 from yarpgpu_cpu.llvm import FALSE, I1, I8, I32, I64, TRUE, IrBuilder, IrValue, constant, integer
-from yarpgpu_cpu.plan import CodeRegion, KernelPlan
+from yarpgpu_cpu.plan import SWEEP_LANES, CodeRegion, KernelPlan
 
 _START, _FINISHED = -1, 2**31 - 1
 """Where a slice stands while slices take turns. Any other number is the index of a basic block."""
@@ -51,6 +52,9 @@ class _KernelWriter:
         """If slices are in step, the region that runs next, or 0 at the end."""
         self.arrived = [Cell(m.b, I1, 0) for _ in self.regions]
         """If slices are not in step, whether any lane waits to enter each region."""
+        self.blocks = constant(I32, 1)
+        """How many thread blocks run side by side."""
+        self.sweeps = SweepWriter(m, plan.sweeps) if plan.sweeps else None
 
     def write(self) -> None:
         b, m = self.b, self.m
@@ -59,16 +63,23 @@ class _KernelWriter:
         starts = b.op("urem", first, grid[0]), b.op("urem", row, grid[1]), b.op("udiv", row, grid[1])
         index = [Cell(b, I32, b.resize(start, 32)) for start in starts]
 
-        with count(b, first, IrValue(I64, "%end")) as block:
-            m.worker["block"] = block
+        end, next_block = IrValue(I64, "%end"), Cell(b, I64, first)
+        with repeat(b) as only_while:
+            m.block = next_block.get()
             for axis, cell in zip("xyz", index, strict=True):
                 m.fixed["special", "ctaid." + axis, 32] = cell.get()
+            if self.plan.sweeps and self.plan.sweeps.joined:
+                in_row = b.op("sub", grid[0], b.resize(index[0].get(), 64))
+                most = b.intrinsic("umin", in_row, SWEEP_LANES // self.plan.slicing.run)
+                self.blocks = b.resize(b.intrinsic("umin", most, b.op("sub", end, m.block)), 32)
             self.in_step() if self.plan.in_step else self.out_of_step()
-            carry = TRUE
+            carry = self.blocks
             for cell, extent in zip(index, [*grid, constant(I64, 0)], strict=True):
                 following = b.op("add", cell.get(), b.resize(carry, 32))
                 carry = b.compare("eq", following, b.resize(extent, 32))
                 cell.set(b.select(carry, 0, following))
+            next_block.set(b.op("add", m.block, b.resize(self.blocks, 64)))
+            only_while(b.compare("ult", next_block.get(), end))
         m.worker["fuel"] = m.fuel.get()
         b.jump(STOPPED)
         b.begin(STOPPED)
@@ -141,13 +152,19 @@ class _KernelWriter:
     def run(self, region: CodeRegion) -> None:
         b, m, plan = self.b, self.m, self.plan
         number, live = self.numbers[region.entry], plan.live[region.entry]
-        values = Values(m, self.outlive_block, self.outlive_barrier)
         agreed = (var for var in live if var in plan.same_in_block and var not in plan.recomputed)
         shared = {var: self.shared_cell(var).get() for var in agreed}
-        writer = RegionWriter(values, region, self.tally, self.tallied, partial(self.leave, values, region))
-
         slices = plan.slicing.slices
-        m.burn(cost(region.waiting) * slices)
+        m.burn(b.op("mul", b.resize(self.blocks, 64), cost(region.waiting) * slices))
+
+        def whole_slice(region: CodeRegion) -> None:
+            writer = self.writer(region)
+            writer.write(constant(m.mask_type, -1), lambda: self.restore(writer.values, live, shared))
+
+        if self.sweeps and plan.sweeps and region.entry in plan.sweeps.accesses:
+            self.sweeps.write(region, self.blocks, shared, whole_slice)
+            return
+        writer = self.writer(region)
         with self.in_turns(writer) if writer.turns else self.each_slice(constant(I32, 0), slices):
             if number == 0 or plan.all_arrive:
                 mask = self.threads_of_slice()
@@ -160,13 +177,16 @@ class _KernelWriter:
                 b.store(b.invert(mask), absent_lanes(m, "exited"))
                 b.store(constant(I32.times(m.lanes), 0), m.spill("awaited", 4 * m.lanes))
             with b.when(b.compare("ne", mask, 0), expect=True):
-                writer.write(mask, lambda: self.restore(values, live, shared))
+                writer.write(mask, lambda: self.restore(writer.values, live, shared))
+
+    def writer(self, region: CodeRegion) -> RegionWriter:
+        values = Values(self.m, self.outlive_block, self.outlive_barrier)
+        return RegionWriter(values, region, self.tally, self.tallied, partial(self.leave, values, region))
 
     @contextmanager
     def each_slice(self, first: IrValue, end: IrValue | int) -> Iterator[None]:
         with count(self.b, first, end) as slice_:
-            # The `and` changes nothing, but shows LLVM the range, so it can drop checks of shared memory.
-            self.m.slice = self.b.op("and", slice_, (1 << (self.plan.slicing.slices - 1).bit_length()) - 1)
+            self.m.set_slice(slice_)
             yield
 
     @contextmanager

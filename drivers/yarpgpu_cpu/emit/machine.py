@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from yarpgpu_cpu import addresses
 from yarpgpu_cpu.binary import POINTER_ALIGNMENT, PlacedWindow, RequestSite
-from yarpgpu_cpu.graph import Op, Window
+from yarpgpu_cpu.graph import Op, Var, Window
 from yarpgpu_cpu.idioms import Cell, StructPointer, item, leave_if
 from yarpgpu_cpu.llvm import I32, I64, PTR, IrBuilder, IrValue, constant, integer, vector
-from yarpgpu_cpu.plan import VARYING, AddressRoot, BufferRoot, KernelPlan
+from yarpgpu_cpu.plan import VARYING, AddressRoot, BufferRoot, Course, KernelPlan
 from yarpgpu_cpu.runtime import layout
 from yarpgpu_cpu.runtime.native import RARE_CALL
 
@@ -29,13 +29,27 @@ class LoadedBounds(NamedTuple):
     host: IrValue
 
 
+class CheckedAccess(NamedTuple):
+    """Where an access starts in host memory, once a check has covered it along with others."""
+
+    pointer: IrValue
+    skew: int
+    """A load starts this many bytes before its own elements, in the gap."""
+    course: Course
+
+
 class VectorMachine:
     def __init__(self, plan: KernelPlan, b: IrBuilder) -> None:
         self.plan, self.b = plan, b
         self.lanes = plan.slicing.lanes
         self.mask_type = integer(self.lanes)
         self.worker = StructPointer(b, layout.PoolWorker, IrValue(PTR, "%worker"))
-        self.slice = constant(I32, 0)
+        self.block, self.slice = constant(I64, 0), constant(I32, 0)
+        self.basic_block = plan.kernel.blocks[0]
+        self.steady: dict[Var, IrValue] = {}
+        """In a sweep, the first lanes of the values that its check has computed."""
+        self.checked: dict[Op, CheckedAccess] = {}
+        """In a sweep, the accesses that its check has covered."""
         self.mask = constant(self.mask_type, 0)
         """The lanes that run the block being written. Never empty."""
         self.sites: dict[RequestSite, int] = {}
@@ -54,6 +68,7 @@ class VectorMachine:
         self.job = StructPointer(self.b, layout.PoolJob, self.worker.follow("job"))
         self.scratch = self.worker.follow("scratch")
         self.fuel = Cell(self.b, I64, self.worker["fuel"])
+        self.lane_buffer = self.b.alloca(I64.times(self.lanes))
         self._load_fixed()
         self.bounds = {root: self._bounds_of(root) for root in dict.fromkeys(self.plan.roots.values())}
 
@@ -62,7 +77,8 @@ class VectorMachine:
         """A gather is a few instructions for each lane. Hundreds take seconds to compile; calls do not."""
         accesses = (op for op in self.plan.kernel.ops() if op.kind in ("load", "store"))
         gathers = sum(op.detail.count for op in accesses if self.plan.shapes[op.args[0]] == VARYING)
-        return gathers * self.lanes <= _MAX_GATHERED_LANES
+        gathers -= sum(op.detail.count for group in self.plan.gathers.values() for op in group.distances)
+        return (gathers + len(self.plan.gathers)) * self.lanes <= _MAX_GATHERED_LANES
 
     def _place_windows(self) -> int:
         """Local memory comes first, then static shared memory, then dynamic."""
@@ -123,6 +139,14 @@ class VectorMachine:
         host = b.offset(self.scratch, region["host"]) if shared else region.follow("host")
         return LoadedBounds(*sizes, host)
 
+    def leaf(self, op: Op) -> IrValue:
+        """The result of a pure operation without operands."""
+        return self.slice if op.kind == "slice" else self.fixed[op.kind, op.detail, op.results[0].bits]
+
+    def set_slice(self, number: IrValue) -> None:
+        # The `and` changes nothing, but shows LLVM the range, so it can drop checks of shared memory.
+        self.slice = self.b.op("and", number, (1 << (self.plan.slicing.slices - 1).bit_length()) - 1)
+
     def spill_array(self, key: Hashable, size: int) -> IrValue:
         """Memory that outlives barriers: `size` bytes for each slice."""
         if key not in self._spills:
@@ -161,7 +185,7 @@ class VectorMachine:
         number = constant(I32, self.sites.setdefault(site, len(self.sites)))
         self._call(name, number, self.slice, self.b.resize(self.mask, 32), *arguments)
 
-    def burn(self, operations: int) -> None:
+    def burn(self, operations: IrValue | int) -> None:
         """Count operations, and call the runtime now and then, so that an endless kernel can be stopped."""
         left = self.b.op("sub", self.fuel.get(), operations)
         self.fuel.set(left)
@@ -170,6 +194,7 @@ class VectorMachine:
             self._call("tick")
 
     def _call(self, name: str, *arguments: IrValue) -> None:
+        self.worker["block"] = self.block
         status = self.b.call(I32, "yarpgpu_" + name, self.worker.pointer, *arguments, convention=RARE_CALL)
         leave_if(self.b, self.b.compare("ne", status, 0), STOPPED)
 

@@ -10,14 +10,25 @@ If a guard or the check fails, the runtime goes lane by lane, and finds either t
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
 
-from yarpgpu_cpu.emit.machine import LoadedBounds
+from yarpgpu_cpu.emit.machine import CheckedAccess, LoadedBounds
 from yarpgpu_cpu.emit.values import Arm, Values
 from yarpgpu_cpu.graph import Atom, MemoryAccess, Op, Window, stored
-from yarpgpu_cpu.idioms import gather, lowest_lane
-from yarpgpu_cpu.llvm import I1, I32, I64, IrBuilder, IrType, IrValue, constant, integer, undefined, vector
-from yarpgpu_cpu.plan import UNIFORM, LoadGroup
+from yarpgpu_cpu.idioms import gather, highest_lane, lowest_lane
+from yarpgpu_cpu.llvm import (
+    FALSE,
+    I1,
+    I32,
+    I64,
+    IrBuilder,
+    IrType,
+    IrValue,
+    constant,
+    integer,
+    undefined,
+    vector,
+)
+from yarpgpu_cpu.plan import UNIFORM, Course, LoadGroup
 from yarpgpu_cpu.runtime.native import interleave
 from yarpgpu_cpu.transform.merge_stores import MAX_STRIDE
 
@@ -25,13 +36,6 @@ _MAX_SHUFFLED_ELEMENTS = 16
 
 Attempt = tuple[IrValue, Arm]
 """A condition, and what to write where it holds."""
-
-
-class CheckedLoad(NamedTuple):
-    """The host address of a load that has passed its group's check."""
-
-    pointer: IrValue
-    skew: int
 
 
 class MemoryWriter:
@@ -48,41 +52,39 @@ class MemoryWriter:
         root = self.m.plan.roots.get(address)
         return self.m.bounds[root] if root else self.m.look_up(sample(), shared=access.space == "shared")
 
-    def _fits(
-        self, address: IrValue, bounds: LoadedBounds, access: MemoryAccess, span: int, *, write: bool
-    ) -> tuple[IrValue, IrValue]:
-        """Whether `span` bytes at each address are in bounds and aligned, and the offsets."""
-        b, bits, lanes = self.b, address.type.bits, address.type.lanes
-        size = bounds.writable if write else bounds.readable
-        # A huge stride spans more than 64 bits can say, which must not wrap round to something that fits.
-        slack = min(span, 1 << 64) - 1
-        start, limit = b.resize(bounds.start, bits), b.resize(b.intrinsic("usub.sat", size, slack), bits)
-        if lanes:
-            start, limit = b.splat(start, lanes), b.splat(limit, lanes)
-        offset = b.op("sub", address, start)
-        fits = b.compare("ult", offset, limit)
-        if access.total > 1:
-            fits = b.op("and", fits, b.compare("eq", b.op("and", address, access.total - 1), 0))
-        return fits, b.resize(offset, 64)
-
     def run_of(
         self, address: Atom, access: MemoryAccess, low: int, span: int, *, write: bool
     ) -> tuple[IrValue, IrValue, IrValue]:
         """Check `span` bytes at an affine address plus `low`. Returns (fits, host base, offset)."""
         first = self.values.first(address)
         bounds = self._bounds(address, access, lambda: first)
-        fits, offset = self._fits(self.b.op("add", first, low), bounds, access, span, write=write)
+        size = bounds.writable if write else bounds.readable
+        fits, offset = fits_in(self.b, self.b.op("add", first, low), size, bounds, access, span)
         return self.b.all_of(self.values.guard(address), fits), bounds.host, offset
 
+    def _active_lanes_fit(self, address: Atom, access: MemoryAccess, stride: int) -> IrValue:
+        """Whether a load through a rising address is in bounds from lane 0 to the last active lane."""
+        b, first = self.b, self.values.first(address)
+        bounds = self._bounds(address, access, lambda: first)
+        before = b.op("mul", b.resize(highest_lane(b, self.m.mask), 64), stride)
+        room = b.intrinsic("usub.sat", bounds.readable, before)
+        return b.all_of(self.values.guard(address), fits_in(b, first, room, bounds, access, access.total)[0])
+
     def scattered(
-        self, address: Atom, access: MemoryAccess, *, write: bool
+        self, address: Atom, access: MemoryAccess, *, write: bool, instead: tuple[IrValue, int] | None = None
     ) -> tuple[IrValue, IrValue, IrValue]:
-        """Check each active lane's address. Returns (all fit, host base, offsets that are safe to use)."""
-        b, m, addresses = self.b, self.m, self.values.vector(address)
+        """Check each active lane's address. Returns (all fit, host base, offsets that are safe to use).
+
+        `instead` gives nearby addresses to check, and how many bytes at each.
+        """
+        b, m = self.b, self.m
+        addresses, span = instead or (self.values.vector(address), access.total)
         bounds = self._bounds(address, access, lambda: b.extract(addresses, lowest_lane(b, m.mask)))
-        fits, offsets = self._fits(addresses, bounds, access, access.total, write=write)
+        size = bounds.writable if write else bounds.readable
+        fits, offsets = fits_in(b, addresses, size, bounds, access, span)
         all_fit = b.compare("eq", b.op("and", m.mask, b.invert(m.compress(fits))), 0)
-        return all_fit, bounds.host, b.select(fits, offsets, 0)
+        # In a sweep the mask is mostly a constant.
+        return all_fit, bounds.host, b.select(m.expand(m.mask) if m.checked else fits, offsets, 0)
 
     def has_fast_path(self, address: Atom, access: MemoryAccess) -> bool:
         plan = self.m.plan
@@ -90,9 +92,14 @@ class MemoryWriter:
         narrow = address.bits < 64 and not in_window
         return plan.variant.fast and not narrow and (access.space != "local" or self.is_in(address, "local"))
 
-    def lane_by_lane(self, action: str, op: Op, address: Atom) -> None:
-        self.b.store(self.b.resize(self.values.vector(address), 64), self.m.worker.at("addresses"))
+    def lane_by_lane(self, action: str, op: Op, addresses: IrValue) -> None:
+        self.b.store(self.b.resize(addresses, 64), self.m.worker.at("addresses"))
         self.m.call_runtime(f"{action}{op.detail.size}", op, constant(I32, op.detail.count))
+
+    def loaded(self, access: MemoryAccess) -> list[IrValue]:
+        """The elements that the runtime has just loaded."""
+        type_, step = integer(8 * access.size, self.m.lanes), access.size * self.m.lanes
+        return [self.b.load(type_, self.m.worker.at("data", n * step)) for n in range(access.count)]
 
     # Loads
 
@@ -101,9 +108,8 @@ class MemoryWriter:
         uniform = m.plan.shapes[op.results[0]] == UNIFORM
 
         def slow() -> list[IrValue]:
-            self.lane_by_lane("load", op, op.args[0])
-            type_, step = integer(8 * access.size, m.lanes), access.size * m.lanes
-            loaded = [b.load(type_, m.worker.at("data", n * step)) for n in range(access.count)]
+            self.lane_by_lane("load", op, self.values.vector(op.args[0]))
+            loaded = self.loaded(access)
             return [b.extract(value, lowest_lane(b, m.mask)) for value in loaded] if uniform else loaded
 
         attempt = self._fast_load(op.args[0], access, uniform)
@@ -125,54 +131,45 @@ class MemoryWriter:
             pointers = (b.offset(b.offset(host, at), offsets) for at in elements)
             return fits, lambda: [self._gather(element, each, access) for each in pointers]
 
-        fits, host, offset = self.run_of(address, access, *self._extent(access, stride), write=False)
-        return fits, lambda: self._load_run(b.offset(host, offset), access, stride, uniform)
+        course = Course(stride)
+        fits, host, offset = self.run_of(address, access, *extent(access, course, self.m.lanes), write=False)
+        if self.is_in(address, "shared") and stride > 0 and _is_wide(access, stride):
+            fits = b.op("or", fits, self._active_lanes_fit(address, access, stride))
+        return fits, lambda: self._load_run(CheckedAccess(b.offset(host, offset), 0, course), access, uniform)
 
-    def _extent(self, access: MemoryAccess, stride: int) -> tuple[int, int]:
-        """What an affine load reads: how far past lane 0's address it starts, and how many bytes.
-
-        Switched-off lanes and the gaps between lanes are read too, which is harmless within bounds.
-        """
-        reach = stride * (self.m.lanes - 1)
-        return min(0, reach), abs(reach) + (abs(stride) if _is_wide(access, stride) else access.total)
-
-    def _load_run(
-        self, pointer: IrValue, access: MemoryAccess, stride: int, uniform: bool, skew: int = 0
-    ) -> list[IrValue]:
-        """With `skew`, the load starts that many bytes before its own elements, in the gap."""
+    def _load_run(self, place: CheckedAccess, access: MemoryAccess, uniform: bool) -> list[IrValue]:
         b, lanes, element = self.b, self.m.lanes, integer(8 * access.size)
+        pointer, skew, (stride, period) = place
         elements = range(0, access.total, access.size)
         if stride == 0:
             pointers = (b.offset(pointer, at) for at in elements)
             scalars = [b.load(element, at, volatile=access.volatile) for at in pointers]
             return scalars if uniform else [b.splat(scalar, lanes) for scalar in scalars]
-        low, span = self._extent(access, stride)
-        rows = [[lane * stride + skew + at - low for lane in range(lanes)] for at in elements]
+        low, span = extent(access, place.course, lanes)
+        rows = [[lane // period * stride + skew + at - low for lane in range(lanes)] for at in elements]
         if not _is_wide(access, stride):
             return [self._gather(element, b.offset(pointer, vector(I64, row)), access) for row in rows]
         whole = b.load(element.times(span // access.size), pointer, volatile=access.volatile)
         return [b.shuffle(whole, None, [at // access.size for at in row]) for row in rows]
 
-    def precheck(self, group: LoadGroup) -> tuple[IrValue, dict[Op, CheckedLoad]]:
+    def precheck(self, group: LoadGroup) -> tuple[IrValue, dict[Op, CheckedAccess]]:
         """Whether all loads of a group may take their fast path, and where each then reads."""
         b, values, lowest = self.b, self.values, next(iter(group.distances))
-        stride = self.m.plan.shapes[lowest.args[0]].stride or 0
-        # A pixel's channels share one wide load, which LLVM then takes apart with fewer shuffles.
-        places = {
-            op: (distance - (skew := distance % abs(stride) if _is_wide(op.detail, stride) else 0), skew)
-            for op, distance in group.distances.items()
-        }
-        low, _ = self._extent(lowest.detail, stride)
-        span = max(start + self._extent(op.detail, stride)[1] for op, (start, _) in places.items())
+        course = Course(self.m.plan.shapes[lowest.args[0]].stride or 0)
+        places, span = place_group(group.distances, course, self.m.lanes)
+        low, _ = extent(lowest.detail, course, self.m.lanes)
         fits, host, offset = self.run_of(lowest.args[0], lowest.detail, low, span, write=False)
         spans = (b.compare("eq", b.op("sub", values.first(z), values.first(a)), n) for a, z, n in group.spans)
         holds, first = b.all_of(fits, *map(values.guard, group.assumes), *spans), b.offset(host, offset)
-        return holds, {op: CheckedLoad(b.offset(first, start), skew) for op, (start, skew) in places.items()}
+        return holds, {
+            op: CheckedAccess(b.offset(first, at), skew, course) for op, (at, skew) in places.items()
+        }
 
-    def load_prechecked(self, op: Op, place: CheckedLoad) -> None:
-        shapes = self.m.plan.shapes
-        stride, uniform = shapes[op.args[0]].stride or 0, shapes[op.results[0]] == UNIFORM
-        loaded = self._load_run(place.pointer, op.detail, stride, uniform, place.skew)
+    def access_prechecked(self, op: Op, place: CheckedAccess) -> None:
+        if op.kind != "load":
+            self.store(op, place)
+            return
+        loaded = self._load_run(place, op.detail, self.m.plan.shapes[op.results[0]] == UNIFORM)
         for var, value in zip(op.results, loaded, strict=True):
             self.values.define(var, value)
 
@@ -187,13 +184,13 @@ class MemoryWriter:
 
     # Stores
 
-    def store(self, op: Op) -> None:
+    def store(self, op: Op, place: CheckedAccess | None = None) -> None:
         parts = stored(op)
 
         def slow() -> None:
             for address, *values in parts:
                 self.m.put_data([self.values.vector(value) for value in values])
-                self.lane_by_lane("store", op, address)
+                self.lane_by_lane("store", op, self.values.vector(address))
 
         if not all(self.has_fast_path(address, op.detail) for address, *_ in parts):
             slow()
@@ -202,10 +199,12 @@ class MemoryWriter:
                 attempt = self._local(address, op.detail, values)
                 self.values.either(*attempt, slow) if attempt else slow()
         else:
-            attempt = self._fast_store(parts, op.detail)
+            attempt = self._fast_store(parts, op.detail, place)
             self.values.either(*attempt, slow) if attempt else slow()
 
-    def _fast_store(self, parts: list[list[Atom]], access: MemoryAccess) -> Attempt | None:
+    def _fast_store(
+        self, parts: list[list[Atom]], access: MemoryAccess, place: CheckedAccess | None
+    ) -> Attempt | None:
         b, m, values = self.b, self.m, self.values
         address, stride = parts[0][0], m.plan.shapes[parts[0][0]].stride
         operands = [operand for _, *given in parts for operand in given]
@@ -236,20 +235,28 @@ class MemoryWriter:
 
             return fits, each
 
-        low = min(0, stride * (m.lanes - 1))
-        fits, host, offset = self.run_of(address, access, low, abs(stride) * m.lanes, write=True)
-        conditions = [fits]
-        for n, (other, *_) in enumerate(parts[1:], 1):
-            expected = b.op("add", b.resize(values.first(address), 64), n * access.total)
-            conditions += values.guard(other), b.compare("eq", b.resize(values.first(other), 64), expected)
         private = self.is_in(address, "shared")
         maskable = private or (access.size >= 4 and not access.volatile)
-        if not maskable:
+        takes_first_lanes = not maskable and stride > 0 and not access.volatile
+        if place:
+            pointer, conditions = place.pointer, []
+        else:
+            low = min(0, stride * (m.lanes - 1))
+            fits, host, offset = self.run_of(address, access, low, abs(stride) * m.lanes, write=True)
+            pointer, conditions = b.offset(host, offset), [fits]
+            for n, (other, *_) in enumerate(parts[1:], 1):
+                expected = b.op("add", b.resize(values.first(address), 64), n * access.total)
+                conditions += (
+                    values.guard(other),
+                    b.compare("eq", b.resize(values.first(other), 64), expected),
+                )
+        if takes_first_lanes:
+            conditions.append(b.compare("eq", b.op("and", m.mask, b.op("add", m.mask, 1)), 0))
+        elif not maskable:
             conditions.append(m.is_full())
         order = range(m.lanes) if stride > 0 else range(m.lanes - 1, -1, -1)
 
         def wide() -> None:
-            pointer = b.offset(host, offset)
             whole = _zip(b, [values.vector(operand) for operand in operands], order)
 
             def all_lanes() -> None:
@@ -264,7 +271,17 @@ class MemoryWriter:
                     name = f"llvm.masked.store.{whole.type.mangled}.p0"
                     b.call(None, name, whole, pointer, constant(I32, 1), flags)
 
-            values.either(m.is_full(), all_lanes, some_lanes) if maskable else all_lanes()
+            def first_lanes() -> None:
+                """The end of a row. Few processors can mask a store of bytes."""
+                buffer = b.alloca(whole.type)
+                b.store(whole, buffer)
+                nbytes = b.op("mul", b.resize(b.intrinsic("ctpop", m.mask), 64), stride)
+                b.call(None, "llvm.memcpy.p0.p0.i64", pointer, buffer, nbytes, FALSE)
+
+            if maskable or takes_first_lanes:
+                values.either(m.is_full(), all_lanes, some_lanes if maskable else first_lanes)
+            else:
+                all_lanes()
 
         return b.all_of(*conditions), wide
 
@@ -325,6 +342,51 @@ class MemoryWriter:
             return results
 
         return fits, fast
+
+
+def fits_in(
+    b: IrBuilder, address: IrValue, size: IrValue, bounds: LoadedBounds, access: MemoryAccess, span: int
+) -> tuple[IrValue, IrValue]:
+    """Whether `span` bytes at each address are aligned and within the first `size` bytes, and the offsets."""
+    bits, lanes = address.type.bits, address.type.lanes
+    # A huge stride spans more than 64 bits can say, which must not wrap round to something that fits.
+    slack = min(span, 1 << 64) - 1
+    start, limit = b.resize(bounds.start, bits), b.resize(b.intrinsic("usub.sat", size, slack), bits)
+    if lanes:
+        start, limit = b.splat(start, lanes), b.splat(limit, lanes)
+    offset = b.op("sub", address, start)
+    fits = b.compare("ult", offset, limit)
+    if access.total > 1:
+        fits = b.op("and", fits, b.compare("eq", b.op("and", address, access.total - 1), 0))
+    return fits, b.resize(offset, 64)
+
+
+def extent(access: MemoryAccess, course: Course, lanes: int) -> tuple[int, int]:
+    """What a slice's load reads: how far past lane 0's address it starts, and how many bytes.
+
+    Switched-off lanes and the gaps between lanes are read too, which is harmless within bounds.
+    """
+    reach = course.stride * (lanes // course.period - 1)
+    return min(0, reach), abs(reach) + (
+        abs(course.stride) if _is_wide(access, course.stride) else access.total
+    )
+
+
+def place_group(
+    distances: dict[Op, int], course: Course, lanes: int
+) -> tuple[dict[Op, tuple[int, int]], int]:
+    """Where each load of a group starts and its skew, and how many bytes they span together.
+
+    A pixel's channels share one wide load, which LLVM then takes apart with fewer shuffles.
+    """
+    places = {
+        op: (
+            distance - (skew := distance % abs(course.stride) if _is_wide(op.detail, course.stride) else 0),
+            skew,
+        )
+        for op, distance in distances.items()
+    }
+    return places, max(start + extent(op.detail, course, lanes)[1] for op, (start, _) in places.items())
 
 
 def _is_wide(access: MemoryAccess, stride: int) -> bool:

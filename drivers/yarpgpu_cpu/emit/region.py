@@ -9,7 +9,9 @@ from yarpgpu.ptx.graphs import reachable
 from yarpgpu_cpu.analysis.schedule import earliest
 from yarpgpu_cpu.emit import warp
 from yarpgpu_cpu.emit.atomics import atomic
-from yarpgpu_cpu.emit.memory import CheckedLoad, MemoryWriter
+from yarpgpu_cpu.emit.gathers import gather_group
+from yarpgpu_cpu.emit.machine import CheckedAccess
+from yarpgpu_cpu.emit.memory import MemoryWriter
 from yarpgpu_cpu.emit.values import Values, size_of
 from yarpgpu_cpu.graph import Atom, BasicBlock, Op, Var
 from yarpgpu_cpu.idioms import Cell, leave_if
@@ -121,14 +123,14 @@ class RegionWriter:
     def _block(self, block: BasicBlock) -> None:
         b, m, values, loop = self.b, self.m, self.values, block.loop
         self.values.forget()
-        m.mask = self._pending[block].get()
+        m.basic_block, m.mask = block, self._pending[block].get()
         self._pending[block].set(0)
         if loop and loop.header is block:
             own = (inner for inner in loop.blocks if inner.loop is loop and inner in self._pending)
             self._reset(own, but=block)
         groups = m.plan.load_groups.get(block)
         if not groups:
-            self._run(block, block.ops, {})
+            self._run(block, block.ops, m.checked)
             return
 
         def operands(value: Atom) -> list[Atom]:
@@ -138,7 +140,7 @@ class RegionWriter:
         early = [op for op in block.ops if any(result in checked for result in op.results)]
         for op in early:
             values.compute(op)
-        places: dict[Op, CheckedLoad] = {}
+        places: dict[Op, CheckedAccess] = {}
         one_by_one = b.new_label("unchecked")
         for group in groups:
             with values.aside():
@@ -151,14 +153,26 @@ class RegionWriter:
         b.begin(one_by_one)
         self._run(block, rest, {})
 
-    def _run(self, block: BasicBlock, ops: list[Op], prechecked: dict[Op, CheckedLoad]) -> None:
+    def _run(self, block: BasicBlock, ops: list[Op], prechecked: dict[Op, CheckedAccess]) -> None:
         """Write operations and then the block's exit."""
         b, m, values, loop = self.b, self.m, self.values, block.loop
+        gathered: set[Op] = set()
         for op in ops:
-            if op in prechecked:
-                self._memory.load_prechecked(op, prechecked[op])
+            if op in gathered:
+                continue
+            if (
+                op in m.plan.gathers
+                and m.inlines_gathers
+                and self._memory.has_fast_path(op.args[0], op.detail)
+            ):
+                gather_group(self._memory, op, m.plan.gathers[op])
+                gathered.update(m.plan.gathers[op].distances)
+            elif op in prechecked:
+                self._memory.access_prechecked(op, prechecked[op])
+            elif op.is_pure or (op.results and op.results[0] in m.steady):
+                values.compute(op)
             else:
-                values.compute(op) if op.is_pure else self._impure(op)
+                self._impure(op)
         if loop and loop.blocks[-1] is block and self._repeats(block):
             m.burn(cost(inner for inner in loop.blocks if inner.loop is loop))
 

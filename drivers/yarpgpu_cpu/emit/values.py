@@ -14,8 +14,8 @@ from yarpgpu_cpu.analysis import affine
 from yarpgpu_cpu.emit.machine import VectorMachine
 from yarpgpu_cpu.graph import Atom, Const, Op, Var
 from yarpgpu_cpu.idioms import Cell
-from yarpgpu_cpu.llvm import I1, TRUE, IrBuilder, IrType, IrValue, constant, integer, vector
-from yarpgpu_cpu.plan import UNIFORM, VARYING
+from yarpgpu_cpu.llvm import I1, I32, TRUE, IrBuilder, IrType, IrValue, constant, integer, vector
+from yarpgpu_cpu.plan import UNIFORM, VARYING, KernelPlan
 
 Arm = Callable[[], Sequence[IrValue] | None]
 """Writes one side of a branch, and returns its values, if it has any."""
@@ -36,6 +36,15 @@ def evaluate(b: IrBuilder, op: Op, args: Sequence[IrValue]) -> Sequence[IrValue]
         case "smin" | "smax" | "umin" | "umax":
             return [b.intrinsic(op.kind, *args)]
     return [b.op(op.kind, *args)]
+
+
+def recomputation(plan: KernelPlan, live: Iterable[Var]) -> list[Op]:
+    """The operations that give those of the live values that are not saved across a barrier or a turn."""
+    needed = reachable(
+        (var for var in live if var in plan.recomputed),
+        lambda var: (a for a in (var.op.args if var.op else ()) if isinstance(a, Var)),
+    )
+    return [op for op in plan.kernel.ops() if any(result in needed for result in op.results)]
 
 
 class Values:
@@ -166,24 +175,28 @@ class Values:
     # Computing
 
     def _on_vectors(self, op: Op) -> Sequence[IrValue]:
-        return evaluate(self.b, op, [self.vector(arg) for arg in op.args])
+        b, args = self.b, [self.vector(arg) for arg in op.args]
+        if op not in self.m.plan.narrowed:
+            return evaluate(b, op, args)
+        bits, signed, narrow = self.m.plan.narrowed[op]
+        (result,) = evaluate(b, narrow, [b.resize(arg, min(bits, arg.type.bits)) for arg in args])
+        return [b.resize(result, op.results[0].bits, signed=signed)]
 
-    def recompute(self, live: Iterable[Var]) -> dict[Var, None]:
+    def recompute(self, live: Iterable[Var]) -> set[Var]:
         """After a barrier or a turn, compute the live values that were not saved. Returns all it computed."""
-        plan = self.m.plan
-        needed = reachable(
-            (var for var in live if var in plan.recomputed),
-            lambda var: (a for a in (var.op.args if var.op else ()) if isinstance(a, Var)),
-        )
-        for op in plan.kernel.ops():
-            if any(result in needed for result in op.results):
-                self.compute(op)
-        return needed
+        ops = recomputation(self.m.plan, live)
+        for op in ops:
+            self.compute(op)
+        return {result for op in ops for result in op.results}
 
     def compute(self, op: Op) -> None:
         b, m, shape = self.b, self.m, self.shapes[op.results[0]]
+        if op.results[0] in m.steady:
+            for var in op.results:
+                self.put(var, "first", m.steady[var])
+            return
         if not op.args:
-            value = m.slice if op.kind == "slice" else m.fixed[op.kind, op.detail, op.results[0].bits]
+            value = m.leaf(op)
             if op.kind == "lane" and shape == VARYING:
                 value = vector(value.type, range(m.lanes))
             self.put(op.results[0], "vector" if shape == VARYING else "first", value)
@@ -203,7 +216,8 @@ class Values:
             return
         guards = [self.guard(arg) for arg in op.args]
         if rule.guard:
-            ramps = [affine.Ramp(*operand, m.lanes) for operand in zip(firsts, strides, strict=True)]
+            last = constant(I32, m.lanes - 1)
+            ramps = [affine.Ramp(*operand, last) for operand in zip(firsts, strides, strict=True)]
             guards.append(rule.guard(b, ramps, lambda args: evaluate(b, op, args)[0]))
         holds = b.all_of(*guards)
         for var in op.results:

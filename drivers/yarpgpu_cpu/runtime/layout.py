@@ -20,6 +20,9 @@ OPEN, CALLER_WAITS, HELPER = 1, 2, 4
 ACCESSORS = tuple(f"{action}{size}" for action in ("load", "store", "resolve") for size in (1, 2, 4, 8))
 """The runtime's lane-by-lane memory functions."""
 
+SCRATCH_MARGIN = 64 * MAX_LANES
+"""The switched-off lanes of a wide load may read this far past the end of shared memory."""
+
 FUEL = 1 << 20
 """About this many operations run between two looks at the stop flag."""
 

@@ -18,13 +18,14 @@ from yarpgpu_cpu.idioms import (
     compare_and_swap,
     count,
     each_lane,
+    highest_lane,
     item,
     leave_if,
     lowest_lane,
     module_text,
     repeat,
 )
-from yarpgpu_cpu.llvm import I32, I64, PTR, IrBuilder, IrValue, constant, integer
+from yarpgpu_cpu.llvm import I32, I64, PTR, IrBuilder, IrValue, constant, integer, vector
 from yarpgpu_cpu.runtime import layout
 from yarpgpu_cpu.runtime.layout import MemoryRegion, PoolJob, PoolWorker
 
@@ -146,11 +147,28 @@ def _access(f: _NativeFunction, action: str, size: int) -> None:
         source, destination = ends if action == "load" else reversed(ends)
         b.store(b.load(integer(8 * nbytes), source), destination)
 
+    def load_run(place: _Place) -> IrValue:
+        """Load all lanes as if they were adjacent to the middle one. Returns the lanes that really are."""
+        steps, loaded = vector(I64, range(0, layout.MAX_LANES * size, size)), Cell(b, I32, 0)
+        middle = b.op("lshr", b.op("add", lowest_lane(b, mask), highest_lane(b, mask)), 1)
+        origin = b.op("sub", b.load(I64, entry(middle)), b.op("mul", b.resize(middle, 64), size))
+        offset, starts = check(origin, place)
+        _, stops = check(b.op("add", origin, (layout.MAX_LANES - 1) * size), place)
+        with b.when(b.op("and", starts, stops)):
+            source = b.cast("inttoptr", b.op("add", place.host, offset), PTR)
+            b.store(b.load(integer(8 * size, layout.MAX_LANES), source), worker.at("data"))
+            expected = b.op("add", b.splat(origin, layout.MAX_LANES), steps)
+            loaded.set(
+                b.reinterpret(b.compare("eq", b.load(steps.type, worker.at("addresses")), expected), I32)
+            )
+        return loaded.get()
+
     if action != "resolve":
         # The borders of images come here often, with all lanes in one buffer. Repeating a lane does no harm.
         place, anywhere = look_up(b.load(I64, entry(lowest_lane(b, mask)))), b.new_label("anywhere")
         leave_if(b, b.op("or", place.is_local, b.compare("ne", elements, 1)), anywhere)
-        with each_lane(b, mask) as lane:
+        rest = b.op("and", mask, b.invert(load_run(place))) if action == "load" else mask
+        with b.when(b.compare("ne", rest, 0)), each_lane(b, rest) as lane:
             offset, valid = check(b.load(I64, entry(lane)), place)
             leave_if(b, b.invert(valid), anywhere)
             move(place, offset, item(b, worker.at("data"), lane, size), size)

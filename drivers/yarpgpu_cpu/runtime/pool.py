@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from yarpgpu.driver import Bytes
-from yarpgpu_cpu.runtime.layout import FUEL, PoolJob, PoolWorker
+from yarpgpu_cpu.runtime.layout import FUEL, SCRATCH_MARGIN, PoolJob, PoolWorker
 from yarpgpu_cpu.runtime.linking import native_runtime
 from yarpgpu_cpu.runtime.memory import address_of, aligned
 
@@ -79,7 +79,8 @@ class ThreadPool:
 
     def _allocate(self, scratch_bytes: int, spill_bytes: int) -> None:
         """New memory is zeroed, so that a kernel that reads what it never wrote sees no host data."""
-        memory = [aligned(size, zeroed=True) for _ in self._workers for size in (scratch_bytes, spill_bytes)]
+        sizes = scratch_bytes + SCRATCH_MARGIN, spill_bytes
+        memory = [aligned(size, zeroed=True) for _ in self._workers for size in sizes]
         for worker, scratch, spills in zip(self._workers, memory[::2], memory[1::2], strict=True):
             worker.scratch, worker.spills = address_of(scratch), address_of(spills)
         self._memory, self.scratch_bytes, self.spill_bytes = memory, scratch_bytes, spill_bytes

@@ -1,0 +1,63 @@
+"""Pass: find the gathers of a basic block whose bytes lie so close that each lane can load them as one word.
+
+Assumes `find_roots` and `merge_stores`. Sets `plan.gathers`. A group runs where its first load stands, and no
+load moves past an operation that could change its bytes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Container
+
+from yarpgpu_cpu.analysis.sums import Sums
+from yarpgpu_cpu.graph import Op, Window
+from yarpgpu_cpu.plan import VARYING, GatherGroup, KernelPlan
+
+_WORD = 8
+
+
+def group_gathers(plan: KernelPlan) -> None:
+    plan.gathers = find_gathers(plan, ())
+
+
+def find_gathers(plan: KernelPlan, but: Container[Op]) -> dict[Op, GatherGroup]:
+    sums, roots = Sums(plan.shapes), plan.certain_roots
+    groups: list[dict[Op, int]] = []
+
+    def is_apart(load: Op, op: Op) -> bool:
+        if op.kind not in ("load", "store", "stores") or op.detail.volatile:
+            return False
+        ours, theirs = roots.get(load.args[0]), roots.get(op.args[0])
+        separate = plan.variant.distinct or isinstance(ours, Window) or isinstance(theirs, Window)
+        return op.kind == "load" or bool(ours and theirs and ours != theirs and separate)
+
+    for block in plan.kernel.blocks:
+        growing: dict[object, list[dict[Op, int]]] = {}
+        for op in (op for op in block.ops if not op.is_pure):
+            if op.kind != "load" or op.detail.volatile:
+                growing = {key: g for key, g in growing.items() if is_apart(next(iter(g[0])), op)}
+            elif op not in but and _is_gather(plan, op):
+                found, size = sums.of(op.args[0]), op.detail.total
+                # Only where the same indices are extended is the distance exact, whether or not they wrap.
+                key = found.terms, found.extensions, size, found.constant % size, op.detail.space
+                near = growing.setdefault(key, [])
+                group = next(
+                    (g for g in near if all(abs(found.constant - c) + size <= _WORD for c in g.values())),
+                    None,
+                )
+                if group is None:
+                    near.append(group := {})
+                    groups.append(group)
+                group[op] = found.constant
+    return {next(iter(constants)): _group(constants) for constants in groups}
+
+
+def _is_gather(plan: KernelPlan, op: Op) -> bool:
+    root = plan.roots.get(op.args[0])
+    is_local = op.detail.space == "local" or (isinstance(root, Window) and root.space == "local")
+    return plan.shapes[op.args[0]] == VARYING and op.detail.total <= _WORD and not is_local
+
+
+def _group(constants: dict[Op, int]) -> GatherGroup:
+    distances = {op: constant - min(constants.values()) for op, constant in constants.items()}
+    span = max(distance + op.detail.total for op, distance in distances.items())
+    return GatherGroup(distances, 1 << (span - 1).bit_length())
