@@ -162,7 +162,7 @@ class Sweeps(NamedTuple):
     """The plan for the slices of a sweep, in which steady values have no guards."""
     joined: bool
     """A row of threads goes on into the next thread block."""
-    courses: dict[Var, Course]
+    courses: dict[Atom, Course]
     """The steady values."""
     accesses: dict[BasicBlock, list[dict[Op, int]]]
     """For the entry of each region that has sweeps, what their check covers, grouped as in `LoadGroup`."""

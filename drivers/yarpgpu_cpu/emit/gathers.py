@@ -21,9 +21,9 @@ _FAR = 1 << 44
 
 
 class _Indexing(NamedTuple):
-    """An address that is the same in all lanes but for `index * scale`."""
+    """An address that is the same in all lanes but for an index, `value`, times `scale`."""
 
-    index: Atom
+    value: Atom
     signed: bool
     scale: int
     steps: list[Op]
@@ -69,7 +69,7 @@ def locate(
     for step in found.steps:
         args = [values.first(arg) if m.plan.shapes[arg] == UNIFORM else origin for arg in step.args]
         (origin,) = evaluate(b, step, args)
-    origin, bounds, bits = b.op("add", origin, low), m.bounds[root], found.index.bits
+    origin, bounds, bits = b.op("add", origin, low), m.bounds[root], found.value.bits
     offset = b.resize(b.op("sub", origin, b.resize(bounds.start, address.bits)), 64, signed=True)
     last = b.op("sub", bounds.writable if write else bounds.readable, span)
 
@@ -80,7 +80,7 @@ def locate(
     least = b.intrinsic("smax", b.op("sub", 0, floor(offset)), possible.low)
     most = b.intrinsic("smin", floor(b.op("sub", last, offset)), possible.high)
     lowest, room = (b.splat(b.resize(n, bits), m.lanes) for n in (least, b.op("sub", most, least)))
-    indices = values.vector(found.index)
+    indices = values.vector(found.value)
     outside = m.compress(b.compare("ugt", b.op("sub", indices, lowest), room))
     fits = b.all_of(
         b.compare("ult", b.op("add", offset, _FAR), 2 * _FAR),

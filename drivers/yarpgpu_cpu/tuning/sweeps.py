@@ -16,7 +16,7 @@ from yarpgpu.ptx.graphs import reachable
 from yarpgpu_cpu.analysis import affine
 from yarpgpu_cpu.analysis.shapes import shape_rules, solve_shapes
 from yarpgpu_cpu.analysis.sums import Sums
-from yarpgpu_cpu.graph import Const, Op, Phi, Var, Window, inputs, stored
+from yarpgpu_cpu.graph import Atom, Const, Op, Phi, Var, Window, inputs, stored
 from yarpgpu_cpu.plan import (
     SWEEP_LANES,
     VARYING,
@@ -108,7 +108,7 @@ def _within_sweep(plan: KernelPlan, wide: Shapes, saved: set[Var]) -> Shapes:
     )
 
 
-def _stairs(plan: KernelPlan, affine_courses: dict[Var, Course], saved: set[Var]) -> dict[Var, Course]:
+def _stairs(plan: KernelPlan, affine_courses: dict[Atom, Course], saved: set[Var]) -> dict[Atom, Course]:
     """The parts of load addresses that rise only every few lanes, such as `x / 2` and `x & ~1`."""
     courses = dict(affine_courses)
     for op in plan.kernel.ops():
@@ -123,7 +123,7 @@ def _stairs(plan: KernelPlan, affine_courses: dict[Var, Course], saved: set[Var]
     return {var: course for var, course in courses.items() if var in needed}
 
 
-def stair_operands(op: Op, courses: dict[Var, Course]) -> tuple[list[int], int]:
+def stair_operands(op: Op, courses: dict[Atom, Course]) -> tuple[list[int], int]:
     """The operands' strides from stair to stair, and the lanes in a stair, or 0 if the result has none.
 
     An operation that ignores the low bits of an affine value starts a stair, provided that those bits are
