@@ -197,6 +197,7 @@ class KernelPlan:
     lazy: dict[Atom, list[Var]] = field(default_factory=dict)  # choose_storage
     recomputed: set[Atom] = field(default_factory=set)  # choose_storage
     live: dict[BasicBlock, dict[Var, None]] = field(default_factory=dict)  # choose_storage
+    unreached: set[BasicBlock] = field(default_factory=set)  # find_sweeps, in the plan for a sweep's slices
     sweeps: Sweeps | None = None  # find_sweeps
 
     @property

@@ -20,6 +20,7 @@ from yarpgpu_cpu.llvm import (
     I1,
     I32,
     I64,
+    TRUE,
     IrBuilder,
     IrType,
     IrValue,
@@ -134,7 +135,9 @@ class MemoryWriter:
         course = Course(stride)
         fits, host, offset = self.run_of(address, access, *extent(access, course, self.m.lanes), write=False)
         if self.is_in(address, "shared") and stride > 0 and _is_wide(access, stride):
-            fits = b.op("or", fits, self._active_lanes_fit(address, access, stride))
+            (fits,) = self.values.either(
+                fits, lambda: [TRUE], lambda: [self._active_lanes_fit(address, access, stride)]
+            )
         return fits, lambda: self._load_run(CheckedAccess(b.offset(host, offset), 0, course), access, uniform)
 
     def _load_run(self, place: CheckedAccess, access: MemoryAccess, uniform: bool) -> list[IrValue]:
@@ -271,15 +274,16 @@ class MemoryWriter:
                     name = f"llvm.masked.store.{whole.type.mangled}.p0"
                     b.call(None, name, whole, pointer, constant(I32, 1), flags)
 
-            def first_lanes() -> None:
-                """The end of a row. Few processors can mask a store of bytes."""
+            if maskable:
+                values.either(m.is_full(), all_lanes, some_lanes)
+            elif takes_first_lanes:
+                # Few processors can mask a store of bytes, so the end of a row goes through a buffer. LLVM
+                # finds good shuffles only for a single store.
                 buffer = b.alloca(whole.type)
-                b.store(whole, buffer)
-                nbytes = b.op("mul", b.resize(b.intrinsic("ctpop", m.mask), 64), stride)
-                b.call(None, "llvm.memcpy.p0.p0.i64", pointer, buffer, nbytes, FALSE)
-
-            if maskable or takes_first_lanes:
-                values.either(m.is_full(), all_lanes, some_lanes if maskable else first_lanes)
+                b.store(whole, b.select(m.is_full(), pointer, buffer))
+                with b.when(b.invert(m.is_full()), expect=False):
+                    nbytes = b.op("mul", b.resize(b.intrinsic("ctpop", m.mask), 64), stride)
+                    b.call(None, "llvm.memcpy.p0.p0.i64", pointer, buffer, nbytes, FALSE)
             else:
                 all_lanes()
 

@@ -96,6 +96,9 @@ class RegionWriter:
                 wanted = b.compare("ne", self._pending[block].get(), 0)
                 b.branch(wanted, self._bodies[block], self._next(self.region.waiting[block]))
             b.begin(self._bodies[block])
+            if block in self.m.plan.unreached:
+                b.statement("unreachable")
+                continue
             if block in self.turns:
                 self._take_turn(block)
             self._block(block)

@@ -37,8 +37,12 @@ class SweepCheck:
         edges: dict[BasicBlock, dict[BasicBlock, IrValue]] = {block: {} for block in region.blocks}
         """Whether the sweep may go from one block to another. Where its lanes may part, it goes both ways."""
         for block in region.blocks:
-            taken = edges[block]
+            if not (taken := edges[block]) and block is not region.entry:
+                continue
             reached = b.invert(b.all_of(*map(b.invert, taken.values()))) if taken else TRUE
+            if block in sweeps.plan.unreached:
+                self.holds = b.all_of(self.holds, b.invert(reached))
+                continue
             for phi in block.phis:
                 for source in taken if phi.result in sweeps.courses else ():
                     value = self._first(phi.incoming[source])

@@ -5,7 +5,7 @@ To the check, a sweep is one very wide slice. A value is *steady* if a scalar th
 through it. Slices that no sweep can take, such as those on an image's border and those that fault, run the
 general code.
 
-Assumes all other passes. Sets `plan.sweeps` for the regions without loops, and drops their load groups.
+Assumes all other passes. Sets `plan.sweeps` for the paths without loops, and drops their load groups.
 """
 
 from __future__ import annotations
@@ -16,12 +16,11 @@ from yarpgpu.ptx.graphs import reachable
 from yarpgpu_cpu.analysis import affine
 from yarpgpu_cpu.analysis.shapes import shape_rules, solve_shapes
 from yarpgpu_cpu.analysis.sums import Sums
-from yarpgpu_cpu.graph import Atom, Const, Op, Phi, Var, Window, inputs, stored
+from yarpgpu_cpu.graph import Atom, BasicBlock, Const, Op, Phi, Var, Window, inputs, stored
 from yarpgpu_cpu.plan import (
     SWEEP_LANES,
     VARYING,
     BufferRoot,
-    CodeRegion,
     Course,
     KernelPlan,
     LaneShape,
@@ -59,11 +58,13 @@ def find_sweeps(plan: KernelPlan) -> None:
     lazy = {var: leaves for var, leaves in plan.lazy.items() if shapes[var].guarded}
     inner = copy.copy(plan)
     inner.shapes, inner.lazy, inner.load_groups = shapes, lazy, {}
+    inner.unreached = _unreached(plan, wide)
     sweeps, sums = Sweeps(inner, joined, courses, {}), Sums(plan.shapes, slicing.lanes)
     for region in shapes.schedule.regions:
-        if not any(block.loop for block in region.waiting) and (found := _accesses(sweeps, region, sums)):
+        blocks = [block for block in region.blocks if block not in inner.unreached]
+        if region.entry in blocks and (found := _accesses(sweeps, blocks, sums)):
             sweeps.accesses[region.entry] = found
-            plan.load_groups = {b: kept for b, kept in plan.load_groups.items() if b not in region.waiting}
+            plan.load_groups = {b: kept for b, kept in plan.load_groups.items() if b not in blocks}
     covered = {op for groups in sweeps.accesses.values() for group in groups for op in group}
     inner.gathers = find_gathers(inner, covered)
     plan.sweeps = sweeps if sweeps.accesses else None
@@ -106,6 +107,18 @@ def _within_sweep(plan: KernelPlan, wide: Shapes, saved: set[Var]) -> Shapes:
         lambda op, args: settle(op.results[0], of_op(op, args)),
         lambda phi, joined, merges: settle(phi.result, of_phi(phi, joined, merges)),
     )
+
+
+def _unreached(plan: KernelPlan, wide: Shapes) -> set[BasicBlock]:
+    """The blocks that no sweep enters: loops, what follows them, and whatever may lead to one unforeseen."""
+    found: set[BasicBlock] = set()
+    for block in reversed(plan.kernel.blocks):
+        onward = [successor in found for successor in block.successors if not block.suspends]
+        if block.loop or (any(onward) and (all(onward) or block in wide.schedule.divergent)):
+            found.add(block)
+    entries = (region.entry for region in wide.schedule.regions)
+    entered = reachable(entries, lambda block: () if block in found else block.successors)
+    return found | {block for block in plan.kernel.blocks if block not in entered}
 
 
 def _stairs(plan: KernelPlan, affine_courses: dict[Atom, Course], saved: set[Var]) -> dict[Atom, Course]:
@@ -152,11 +165,11 @@ def _has_bounds(plan: KernelPlan, op: Op) -> bool:
     return root is not None and op.args[0].bits == 64 and op.detail.space != "local"
 
 
-def _accesses(sweeps: Sweeps, region: CodeRegion, sums: Sums) -> list[dict[Op, int]]:
+def _accesses(sweeps: Sweeps, blocks: list[BasicBlock], sums: Sums) -> list[dict[Op, int]]:
     """What the check covers, in groups that seem to lie a constant apart. Empty if sweeps cannot pay."""
     plan = sweeps.plan
     groups: dict[object, dict[Op, int]] = {}
-    for block in region.blocks:
+    for block in blocks:
         for op in block.ops:
             if op.kind not in ("load", "store", "stores") or not _has_bounds(plan, op):
                 continue
