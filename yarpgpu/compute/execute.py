@@ -20,7 +20,6 @@ from yarpgpu.compute.image.settings import DEFAULT_SIDE, Settings
 from yarpgpu.compute.launch.plan import Layout
 from yarpgpu.compute.launch.prepared import Launch
 from yarpgpu.compute.memory.array import DeviceArray, allocate
-from yarpgpu.compute.memory.values import check_writable
 from yarpgpu.compute.state import ProgramState, as_tuple
 from yarpgpu.errors import ArgumentError
 from yarpgpu.media.yarp_images import type_of
@@ -33,7 +32,7 @@ def execute(program: ProgramState, settings: Settings, images: Sequence[Any], ou
     """Needs the session's lock. Everything is checked before the device is given any of the user's arrays."""
     session, fragment = program.session, program.fragment
     options, images, out, inputs, given, extras = _read(program, images, out, args)
-    outs = _several(out)
+    outs = frames.several(out)
     launch = _launch_for(program, settings, options, inputs, given, extras)
     plan = launch.plan
     assert plan
@@ -73,13 +72,7 @@ def execute(program: ProgramState, settings: Settings, images: Sequence[Any], ou
         session.drain()  # The fault names the thread and the line.
         raise ArgumentError(plan.refusal)
 
-    for each, target in zip(outs, given, strict=False):
-        if frames.is_pillow(each):
-            frames.paste(each, np.asarray(target), pixel if target is given[0] else None)
-    if out is not None:
-        return tuple(out) if isinstance(out, list) else out
-    results = tuple(frames.like(images[0], target, pixel if target is given[0] else None) for target in given)
-    return results if len(results) > 1 else results[0]
+    return frames.deliver(images[0], out, given, pixel)
 
 
 def explain(program: ProgramState, images: Sequence[Any], out: Any, args: Any) -> str:
@@ -109,12 +102,9 @@ def _read(
         inputs = [
             rows.frame(each, name, *size, settings.step) if each.shape == flat else each for each in inputs
         ]
-    given = [target for each in _several(out) if (target := _target(program, each)) is not None]
+    targets = (frames.target(program.session, each, f"{program.name}: out") for each in frames.several(out))
+    given = [target for target in targets if target is not None]
     return options, images, out, inputs, given, program.with_size(extras, given[0].shape if given else ())
-
-
-def _several(out: Any) -> list[Any]:
-    return [] if out is None else list(out) if isinstance(out, tuple | list) else [out]
 
 
 def _input_frame(program: ProgramState, roles: Roles, number: int, image: Any) -> AnyArray:
@@ -144,19 +134,6 @@ def _result_type(
     if program.fragment.declared_output or (first.shape, first.dtype) != result:
         return program.fragment.declared_output
     return type_of(image) or program.fragment.input_format(0, program.settings(), roles).pixel
-
-
-def _target(program: ProgramState, out: Any) -> AnyArray | None:
-    """`out` as an array, or None for an empty YARP image, which takes the result's size."""
-    place = f"{program.name}: out"
-    if frames.is_pillow(out):
-        return np.zeros(*frames.pillow_layout(out, place))
-    if frames.is_unsized(out):
-        return None
-    target = frames.as_frame(program.session, out, place)
-    if isinstance(target, np.ndarray):
-        check_writable(target, place)
-    return target
 
 
 def _launch_for(

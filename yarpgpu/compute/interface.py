@@ -14,6 +14,8 @@ import numpy as np
 
 from yarpgpu.base.hostmemory import Array, leased
 from yarpgpu.base.messages import describe
+from yarpgpu.compute import chain
+from yarpgpu.compute.chain import Operation
 from yarpgpu.compute.code.loaded import LiveCode, compiler_of
 from yarpgpu.compute.code.watch import stop_watching
 from yarpgpu.compute.execute import execute
@@ -43,6 +45,8 @@ from yarpgpu.program.sources.inputs import Inputs
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, DTypeLike
+
+    from yarpgpu.compute.stream import StreamStage
 
 
 _SEQUENCES = (tuple, list)
@@ -165,7 +169,9 @@ class IGPUDevice:
                         "pass one value, or a variable's name and its value"
                     )
 
-    def execute(self, prog: Program, *images: Any, out: Any = None, args: Sequence[Any] | None = None) -> Any:
+    def execute(
+        self, prog: Program | Operation, *images: Any, out: Any = None, args: Sequence[Any] | None = None
+    ) -> Any:
         """Run the program's only kernel, or its `FragmentProgram`, on images. `Program.explain` shows how.
 
         Pass the inputs in parameter order, and the extra values as `args`. An image is a NumPy array of any
@@ -173,7 +179,7 @@ class IGPUDevice:
         `out` (which may also follow the inputs), or else to a new image of the first input's kind; another
         library's array gives a DeviceArray. Several outputs are a tuple. An input changes only where `out`
         overlaps it, and the kernel then reads a copy. If `out` is a view, the bytes around it stay as they
-        are. Blocks unless every array is on the device.
+        are. Blocks unless every array is on the device. `prog` may also be a chain, or from `yarpgpu.vision`.
         """
         with self._session.lock:
             if type(prog) is Program and images:
@@ -191,13 +197,18 @@ class IGPUDevice:
                     if (result := recent[1].execute(images, out, extras)) is not None:
                         state.series.is_used = True
                         return result
-            state = self._check_program(prog, "execute")
-            state.series.is_used = True
-            return execute(state, self._settings, images, out, args)
+            if not isinstance(prog, Operation):
+                state = self._check_program(prog, "execute")
+                state.series.is_used = True
+                return execute(state, self._settings, images, out, args)
+            self._session.check_open()
+        if args is not None:
+            raise ArgumentError(f"{prog.name} takes no args=; bind each program's values before you chain it")
+        return chain.execute(self, self._session, self._settings, prog, images, out)
 
     def stream(
         self,
-        programs: Program | Callable[..., Any] | Sequence[Program | Callable[..., Any]],
+        programs: StreamStage | Sequence[StreamStage],
         frames: Iterable[Any],
     ) -> Generator[Array, None, None]:
         """Run each frame through the programs, with copies and kernels overlapped, and yield the results.

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from yarpgpu.base.messages import describe
+from yarpgpu.compute.chain import Device, Operation
 from yarpgpu.compute.code.watch import Watch, watch_of
 from yarpgpu.compute.execute import explain
+from yarpgpu.compute.image.frames import several
+from yarpgpu.compute.image.settings import Settings
 from yarpgpu.compute.launch.geometry import parse_dim3
 from yarpgpu.compute.launch.kernel import Kernel, Size
 from yarpgpu.compute.launch.plan import Layout
 from yarpgpu.compute.memory.array import Shape
 from yarpgpu.compute.memory.values import parse_dtype, parse_shape
+from yarpgpu.compute.session.session import Session
 from yarpgpu.compute.state import ProgramState, as_tuple
 from yarpgpu.errors import ArgumentError, Error
 
@@ -190,9 +194,53 @@ class Program:
             fixed["shared"] = self._state.fragment.entry.geometry.check_shared(shared)
         return Program(self._state.bound(**fixed))
 
+    def __or__(self, other: object) -> Operation:
+        """A chain: `other`, a program or an operation of `yarpgpu.vision`, runs on this one's results."""
+        return _Link(self).__or__(_Link(other) if isinstance(other, Program) else other)
+
+    def __ror__(self, other: object) -> Operation:
+        return other | _Link(self) if isinstance(other, Operation) else NotImplemented
+
     def __repr__(self) -> str:
         return f"<Program {self.name} on {self._session.name}>"
 
 
+AnyProgram: TypeAlias = Program | Operation
+
+
 def state_of(program: Program) -> ProgramState:
     return program._state
+
+
+class _Link(Operation):
+    """A program in a chain. The device's `w`, `h` and `type` describe the chain's input, and not its own."""
+
+    def __init__(self, program: Program) -> None:
+        state, unset = state_of(program).bound(), Settings()
+        state.settings = lambda: unset
+        self._program = Program(state)
+        self.name, self.input_type, self.input_count = program.name, program.input_type, program.input_count
+        self.output_count = len(state.fragment.roles.outputs)
+
+    @property
+    def fills_output(self) -> bool:  # type: ignore[override]
+        return self._program.fills_output
+
+    @property
+    def launch_key(self) -> object:  # type: ignore[override]
+        return self._program.launch_key
+
+    def encoding_after(self, encoding: str | None) -> str | None:
+        declared = state_of(self._program).fragment.declared_output
+        return declared.encoding if declared else encoding
+
+    def results_for(self, layouts: Sequence[Layout]) -> list[Layout]:
+        results = self._program.result_for(*layouts[0])
+        return [results] if isinstance(results, Layout) else [*results]
+
+    def run(self, gpu: Device, session: Session, inputs: list[Any], outs: list[Any]) -> list[Any]:
+        out = None if not outs else outs[0] if len(outs) == 1 else tuple(outs)
+        return several(gpu.execute(self._program, *inputs, out=out))
+
+    def explain(self, *images: Any) -> str:
+        return self._program.explain(*images)

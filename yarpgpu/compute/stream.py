@@ -16,11 +16,11 @@ from yarpgpu.compute.launch.graph import Graph
 from yarpgpu.compute.memory.array import DeviceArray
 from yarpgpu.compute.memory.futures import Future
 from yarpgpu.compute.memory.overlap import Upload
-from yarpgpu.compute.program import Program
+from yarpgpu.compute.program import AnyProgram
 from yarpgpu.contract import Capabilities
 from yarpgpu.errors import ArgumentError, DeviceError, KernelFault, ProgramError
 
-StreamStage: TypeAlias = Program | Callable[..., Any]
+StreamStage: TypeAlias = AnyProgram | Callable[..., Any]
 _Outcome: TypeAlias = list[Future | Array]
 """One for each output of the last stage."""
 
@@ -35,7 +35,7 @@ class _Device(Protocol):
     def capabilities(self) -> Capabilities: ...
     def array(self, values: Any) -> DeviceArray: ...
     def empty(self, shape: Any, dtype: Any) -> DeviceArray: ...
-    def execute(self, prog: Program, *images: Any) -> Any: ...
+    def execute(self, prog: AnyProgram, *images: Any) -> Any: ...
     def record(self) -> Graph: ...
     def interrupt(self, *, abandon: Any) -> None: ...
 
@@ -45,7 +45,7 @@ def stream(
 ) -> Generator[Any, None, None]:
     stages = list(programs) if isinstance(programs, list | tuple) else [programs]
     for index, stage in enumerate(stages):
-        if not (isinstance(stage, Program) or callable(stage)):
+        if not (isinstance(stage, AnyProgram) or callable(stage)):
             raise ArgumentError(
                 f"stream: stage {index} is {describe(stage)}; pass what `load` returns, or a function"
             )
@@ -76,10 +76,10 @@ class _Stream:
         self._stages = stages
         self._frames = frames
         self._may_reuse = may_reuse
-        first = stages[0] if stages and isinstance(stages[0], Program) else None
+        first = stages[0] if stages and isinstance(stages[0], AnyProgram) else None
         self._pixel_type = first.input_type if first else "rgb"
         self._uploads = not (first and gpu.capabilities.host_is_device)
-        self._records = self._uploads and first and all(isinstance(stage, Program) for stage in stages)
+        self._records = self._uploads and first and all(isinstance(stage, AnyProgram) for stage in stages)
         self._free: SimpleQueue[_Slot | None] = SimpleQueue()
         self._busy: SimpleQueue[tuple[_Slot, _Outcome] | BaseException | None] = SimpleQueue()
 
@@ -186,7 +186,7 @@ class _Stream:
         # download reads, only arrays that nothing else refers to.
         gpu, is_private = self._gpu, False
         for index, stage in enumerate(self._stages):
-            if isinstance(stage, Program):
+            if isinstance(stage, AnyProgram):
                 if len(values) != stage.input_count:
                     raise ArgumentError(_miscount(stage, index, len(values)))
                 made: Any = gpu.execute(stage, *values)
@@ -206,7 +206,7 @@ class _Stream:
         return value if is_private and isinstance(value, DeviceArray) else self._gpu.array(value)
 
 
-def _miscount(program: Program, index: int, count: int) -> str:
+def _miscount(program: AnyProgram, index: int, count: int) -> str:
     giver = f"stage {index - 1} return" if index else "each frame"
-    wanted = "a tuple of two images" if program.input_count == 2 else "one image"
+    wanted = f"a tuple of {program.input_count} images" if program.input_count > 1 else "one image"
     return f"stream: {program.name} takes {wanted}, and got {count}; make {giver} {wanted}"

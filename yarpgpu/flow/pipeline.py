@@ -15,9 +15,9 @@ from pathlib import PurePath
 from typing import Any, Literal, get_args
 
 from yarpgpu.base.messages import describe
-from yarpgpu.compute import Program
 from yarpgpu.compute.feeder import iterate
 from yarpgpu.compute.interface import IGPUDevice
+from yarpgpu.compute.program import AnyProgram
 from yarpgpu.errors import ArgumentError
 from yarpgpu.flow.engine.graph import Link, Node, NodeSettings, Port
 from yarpgpu.flow.engine.joins import Join
@@ -138,7 +138,7 @@ class Pipeline:
 
     def stage(
         self,
-        work: Program | Callable[..., Any],
+        work: AnyProgram | Callable[..., Any],
         *inputs: Node | Port,
         out: PortKind | None = None,
         name: str | None = None,
@@ -152,7 +152,7 @@ class Pipeline:
         a function that follows another stage and writes device arrays.
         """
         component: Component
-        if isinstance(work, Program):
+        if isinstance(work, AnyProgram):
             if out is not None:
                 raise ArgumentError(
                     f"stage: {work.name} has its own output; bind(out_shape=) in place of out="

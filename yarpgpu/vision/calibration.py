@@ -106,13 +106,9 @@ class Calibration:
         if size is None and self.width is None:
             raise ArgumentError("the calibration has no image size; pass the frames' (width, height)")
         width, height = _size((self.width, self.height) if size is None else size)
-        if self.width is not None and (width, height) != (self.width, self.height):
-            raise ArgumentError(
-                f"the frame is {width}x{height}, but the calibration is for {self.width}x{self.height}; "
-                "calibrate at this size, or resize the frame first"
-            )
+        self.check_size((width, height))
         # BLAS and libm round differently from one machine to the next. Sums, products and roots do not.
-        to_ray = _inverse(_product(self.projection, self.rotation))
+        to_ray = inverse(_product(self.projection, self.rotation))
         distort = _equidistant if self.model == "equidistant" else _pinhole
         (fx, _, cx), (_, fy, cy), _ = self.matrix
         map_x, map_y = np.empty((height, width), np.float32), np.empty((height, width), np.float32)
@@ -124,6 +120,14 @@ class Calibration:
                 x, y = distort(self.distortion.tolist(), *_transformed(to_ray, columns, rows[strip]))
                 map_x[strip], map_y[strip] = fx * x + cx, fy * y + cy
         return map_x, map_y
+
+    def check_size(self, size: tuple[int, int]) -> None:
+        """Refuse frames of this width and height, if the calibration is for others."""
+        if self.width is not None and size != (self.width, self.height):
+            raise ArgumentError(
+                f"the frame is {size[0]}x{size[1]}, but the calibration is for {self.width}x{self.height}; "
+                "calibrate at this size, or resize the frame first"
+            )
 
     def _key(self) -> tuple[Any, ...]:
         return tuple(
@@ -180,7 +184,7 @@ def _product(a: Array, b: Array) -> Array:
     return np.asarray(a[:, :1] * b[0] + a[:, 1:2] * b[1] + a[:, 2:] * b[2])
 
 
-def _inverse(matrix: Array) -> Array:
+def inverse(matrix: Array) -> Array:
     cofactors = np.cross(matrix[[1, 2, 0]], matrix[[2, 0, 1]])
     return np.asarray(cofactors.T / math.fsum(matrix[0] * cofactors[0]))
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 import numpy as np
@@ -13,6 +13,7 @@ from yarpgpu.base.messages import describe
 from yarpgpu.base.pixels import PixelType
 from yarpgpu.compute.launch.plan import Layout
 from yarpgpu.compute.memory.array import DeviceArray, as_device_array, is_foreign
+from yarpgpu.compute.memory.values import check_writable
 from yarpgpu.compute.session.session import Session
 from yarpgpu.errors import ArgumentError
 from yarpgpu.media import yarp_images
@@ -55,10 +56,14 @@ def as_array(copy: Callable[[Any], DeviceArray], frame: Any, place: str, pixel_t
     if isinstance(frame, np.ndarray | DeviceArray):
         return frame
     if is_pillow(frame):
-        from yarpgpu.media.images import from_pillow
-
-        return from_pillow(frame, pixel_type)
+        return picture(frame, pixel_type)
     return copy(frame) if is_foreign(frame) else view_of(frame, place)
+
+
+def picture(image: Image, pixel_type: str) -> Array:
+    from yarpgpu.media.images import from_pillow
+
+    return from_pillow(image, pixel_type)
 
 
 def view_of(value: Any, place: str) -> Array:
@@ -77,9 +82,32 @@ def view_of(value: Any, place: str) -> Array:
         ) from None
 
 
-def is_unsized(out: object) -> bool:
-    """Whether `out` is an empty YARP image, as a port's `prepare` gives, which takes the result's size."""
-    return is_a(out, "Image") and yarp_images.is_empty(out)
+def several(out: Any) -> list[Any]:
+    return [] if out is None else list(out) if isinstance(out, tuple | list) else [out]
+
+
+def target(session: Session, out: Any, place: str) -> AnyArray | None:
+    """`out` as an array. None for an empty YARP image, as `prepare` gives, which takes the result's size."""
+    if is_pillow(out):
+        return np.zeros(*_pillow_layout(out, place))
+    if is_a(out, "Image") and yarp_images.is_empty(out):
+        return None
+    array = as_frame(session, out, place)
+    if isinstance(array, np.ndarray):
+        check_writable(array, place)
+    return array
+
+
+def deliver(first: Any, out: Any, results: Sequence[AnyArray], pixel: PixelType | None) -> Any:
+    """What `execute` returns: `out`, or results of the first input's kind, the first of type `pixel`."""
+    if out is None and len(results) == 1:
+        return _like(first, results[0], pixel)
+    if out is None:
+        return tuple(_like(first, each, pixel if each is results[0] else None) for each in results)
+    for each, result in zip(several(out), results, strict=False):
+        if is_pillow(each):
+            _paste(each, np.asarray(result), pixel if result is results[0] else None)
+    return tuple(out) if isinstance(out, list) else out
 
 
 def result_image(first: Any, out: Any, result: Layout, pixel: PixelType | None, program: str) -> Any:
@@ -89,7 +117,7 @@ def result_image(first: Any, out: Any, result: Layout, pixel: PixelType | None, 
     return yarp_images.for_result(first, out, *result, pixel, f"{program}: out")
 
 
-def like(original: Any, result: AnyArray, pixel: PixelType | None = None) -> Any:
+def _like(original: Any, result: AnyArray, pixel: PixelType | None = None) -> Any:
     """The result as the kind of thing that the input was, where that kind can hold it."""
     if isinstance(result, DeviceArray) or isinstance(original, np.ndarray) or is_a(original, "Image"):
         return result
@@ -101,7 +129,7 @@ def like(original: Any, result: AnyArray, pixel: PixelType | None = None) -> Any
     return result.tobytes() if isinstance(original, bytes) else bytearray(as_bytes(result).data)
 
 
-def pillow_layout(image: Image, place: str) -> Layout:
+def _pillow_layout(image: Image, place: str) -> Layout:
     """The array that an `out` image can be filled from."""
     for (dtype, channels), mode in _MODES.items():
         if mode == image.mode:
@@ -111,7 +139,7 @@ def pillow_layout(image: Image, place: str) -> Layout:
     )
 
 
-def paste(image: Image, pixels: Array, pixel: PixelType | None = None) -> None:
+def _paste(image: Image, pixels: Array, pixel: PixelType | None = None) -> None:
     from PIL.ExifTags import Base
 
     image.paste(_to_pillow(_decoded(pixels, pixel)))

@@ -64,12 +64,12 @@ def make_plan(request: Request, outs: Sequence[Layout] = ()) -> Plan:
     return Plan(
         _shape(request),
         values,
-        roles.extras,
         tuple(
             Input(spare.get(i, i), each, i in scratch)
             for i, each in zip(roles.inputs, request.layouts, strict=True)
         ),
         tuple(map(Output.of, roles.outputs, results, starts, map(spare.get, roles.outputs))),
+        roles.extras,
         tuple((at, each) for at, each in request.numbers.items() if roles.extras[at] in steering),
         request.tables,
         (*roles.sizes, *fragment.sizing),

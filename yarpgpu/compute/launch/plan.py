@@ -52,23 +52,23 @@ class Plan(NamedTuple):
     """The grid, the block and the bytes of dynamic shared memory."""
     values: list[Any]
     """For each parameter, the size that it gets, or None."""
-    extras: tuple[int, ...]
-    """The parameters that take the caller's extra values."""
     inputs: tuple[Input, ...]
     outputs: tuple[Output, ...]
-    steering: tuple[tuple[int, Any], ...]
+    extras: tuple[int, ...] = ()
+    """The parameters that take the caller's extra values."""
+    steering: tuple[tuple[int, Any], ...] = ()
     """The extra numbers that this plan depends on, by their positions among the extras."""
-    tables: tuple[tuple[int, tuple[int, ...] | None], ...]
+    tables: tuple[tuple[int, tuple[int, ...] | None], ...] = ()
     """Likewise, the shapes of the extra arrays."""
-    integers: tuple[int, ...]
+    integers: tuple[int, ...] = ()
     """The parameters that are sizes, and so take an int even where their type is unknown."""
-    streaming: bool
-    spare: list[None]
-    trailing: list[Any]
+    streaming: bool = False
+    spare: list[None] = []  # noqa: RUF012 (never changed)
+    trailing: list[Any] = []  # noqa: RUF012
     """For a kernel that needs them, each image's packed `ImageLayout`."""
-    refusal: str
+    refusal: str = ""
     """The error, if the rehearsal saw an overrun. The kernel is then launched only to get its fault."""
-    needs_out: bool
+    needs_out: bool = False
 
     @property
     def ports(self) -> tuple[Input | Output, ...]:

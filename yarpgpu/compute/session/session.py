@@ -8,7 +8,7 @@ import os
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from typing import Any, TypeVar
 
@@ -132,6 +132,16 @@ class Session:
         recording = self.recordings.pop(threading.get_ident())
         self._update_direct()
         return recording
+
+    @contextlib.contextmanager
+    def unrecorded(self) -> Iterator[None]:
+        """Calls in this block run at once, even while this thread records. Needs the lock."""
+        recording = self.recordings.pop(threading.get_ident(), None)
+        try:
+            yield
+        finally:
+            if recording is not None:
+                self.recordings[threading.get_ident()] = recording
 
     def close(self) -> None:
         self._lifetime.close()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from yarpgpu.compute import Program
+from yarpgpu.compute.program import AnyProgram
 from yarpgpu.flow.engine.frame import Frame
 from yarpgpu.flow.parts.ports import PortKind, PortLayout
 from yarpgpu.flow.stages.functions import ProgramStage
@@ -13,7 +13,7 @@ from yarpgpu.flow.stages.functions import ProgramStage
 class Consecutive(ProgramStage):
     """A result has the number and time of the later frame. One slot of the sender's ring is always held."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: AnyProgram) -> None:
         super().__init__(program)
         self.inputs = ("in",)
         self._before: Frame | None = None

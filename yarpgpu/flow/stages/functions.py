@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from yarpgpu.compute import Program
+from yarpgpu.compute.program import AnyProgram
 from yarpgpu.errors import ArgumentError
 from yarpgpu.flow.engine.frame import Frame, ticket_of
 from yarpgpu.flow.parts.ports import Buffer, Bundle, Item, Message, PortKind, PortLayout
@@ -34,7 +34,7 @@ class IterableSource(Component):
 
 
 class ProgramStage(Component):
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: AnyProgram) -> None:
         self.inputs = input_names(program.input_count)
         self.outputs = {"out": Buffer()}
         self._program = program

@@ -1,0 +1,237 @@
+"""Programs that are not one loaded kernel: the camera kit's operations, and what `|` makes."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+
+from yarpgpu.base import rows
+from yarpgpu.base.hostmemory import native
+from yarpgpu.base.pixels import PIXEL_TYPES, PixelType
+from yarpgpu.compute.image import frames
+from yarpgpu.compute.image.frames import AnyArray
+from yarpgpu.compute.image.layouts import lie_alike, ordinal
+from yarpgpu.compute.image.settings import DEFAULT_SIDE, Settings
+from yarpgpu.compute.launch.plan import Layout
+from yarpgpu.compute.memory.array import DeviceArray, Shape
+from yarpgpu.compute.memory.values import parse_dtype, parse_shape
+from yarpgpu.compute.session.session import Session
+from yarpgpu.errors import ArgumentError
+from yarpgpu.media.yarp_images import type_of
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+ANY_PIXELS = "native"
+"""The `input_type` of a program that takes a picture as it is."""
+
+
+class Device(Protocol):
+    """The part of IGPUDevice that an operation uses. This file cannot import the class, which imports it."""
+
+    def array(self, values: Any) -> DeviceArray: ...
+    def execute(self, prog: Any, *images: Any, out: Any = None) -> Any: ...
+
+
+class Operation(ABC):
+    """Goes wherever a `Program` does. `a | b` makes one of any two operations or programs."""
+
+    name: str
+    input_type: str
+    """The pixel type that it expects, or "native" if it takes several."""
+    input_count: int
+    output_count: int
+    fills_output = True
+    launch_key: object = ()
+
+    @abstractmethod
+    def results_for(self, layouts: Sequence[Layout]) -> list[Layout]:
+        """The results of these inputs, of which all but the first may be missing."""
+
+    @abstractmethod
+    def run(self, gpu: Device, session: Session, inputs: list[AnyArray], outs: list[AnyArray]) -> list[Any]:
+        """Fill `outs`, or else new arrays that are where the first input is. Call it without the lock."""
+
+    @abstractmethod
+    def explain(self, *images: Any) -> str:
+        """Describe the kernels that `execute` would run on these arrays, and their results."""
+
+    def result_for(self, shape: Shape, dtype: DTypeLike) -> Any:
+        results = self.results_for([Layout(parse_shape(shape, self.name), parse_dtype(dtype, self.name))])
+        return results[0] if len(results) == 1 else tuple(results)
+
+    @abstractmethod
+    def encoding_after(self, encoding: str | None) -> str | None:
+        """The result's encoding, such as "bgr", for a frame in this one. None is unknown."""
+
+    def result_type(self, given: PixelType | None, result: Layout) -> PixelType | None:
+        wanted = self.encoding_after(given and given.encoding), result.dtype, (*result.shape, 1, 1)[2]
+        return next((p for p in PIXEL_TYPES.values() if (p.encoding, p.dtype, p.channels) == wanted), None)
+
+    def parts(self) -> tuple[Operation, ...]:
+        return (self,)
+
+    def before(self, other: Operation) -> tuple[Operation, ...]:
+        """The two as parts of a chain. An operation may merge with its like."""
+        return self, other
+
+    def __or__(self, other: object) -> Operation:
+        if not isinstance(other, Operation):
+            return NotImplemented
+        (*earlier, last), (first, *later) = self.parts(), other.parts()
+        parts = (*earlier, *last.before(first), *later)
+        return Chain(parts) if len(parts) > 1 else parts[0]
+
+    def __repr__(self) -> str:
+        return f"<Operation {self.name}>"
+
+
+def inputs_of_series(parts: Sequence[Any]) -> int:
+    """Each part takes the results of the one before, and then as many of the caller's inputs as it lacks."""
+    count = given = 0
+    for before, part in zip([None, *parts], parts, strict=False):
+        if given > part.input_count:
+            raise ArgumentError(
+                f"{part.name} takes {part.input_count} of the {given} results of {before.name}; "  # type: ignore[union-attr]
+                "end the chain there, and execute the rest on the result that you want"
+            )
+        count, given = count + part.input_count - given, part.output_count
+    return count
+
+
+class Chain(Operation):
+    """What passes between the parts stays on the device."""
+
+    def __init__(self, parts: tuple[Operation, ...]) -> None:
+        self._parts = parts
+        self.name = "|".join(part.name for part in parts)
+        self.input_type = parts[0].input_type
+        self.input_count, self.output_count = inputs_of_series(parts), parts[-1].output_count
+
+    @property
+    def fills_output(self) -> bool:  # type: ignore[override]
+        return self._parts[-1].fills_output
+
+    @property
+    def launch_key(self) -> object:  # type: ignore[override]
+        keys = [part.launch_key for part in self._parts]
+        return None if None in keys else keys
+
+    def parts(self) -> tuple[Operation, ...]:
+        return self._parts
+
+    def encoding_after(self, encoding: str | None) -> str | None:
+        for part in self._parts:
+            encoding = part.encoding_after(encoding)
+        return encoding
+
+    def results_for(self, layouts: Sequence[Layout]) -> list[Layout]:
+        waiting = [*layouts]
+        for part in self._parts:
+            waiting[: part.input_count] = part.results_for(waiting[: part.input_count])
+        return waiting
+
+    def run(self, gpu: Device, session: Session, inputs: list[AnyArray], outs: list[AnyArray]) -> list[Any]:
+        is_trip = not (session.capabilities.host_is_device or isinstance(inputs[0], DeviceArray))
+        waiting = [gpu.array(inputs[0]), *inputs[1:]] if is_trip else [*inputs]
+        for number, part in enumerate(self._parts, 1):
+            own = outs if number == len(self._parts) else []
+            waiting[: part.input_count] = part.run(gpu, session, waiting[: part.input_count], own)
+        return [each.numpy() for each in waiting] if is_trip and not outs else waiting  # type: ignore[union-attr]
+
+    def explain(self, *images: Any) -> str:
+        waiting, texts = [*images], []
+        for part in self._parts:
+            texts.append(part.explain(*waiting[: part.input_count]))
+            results = part.results_for([layout_of(each) for each in waiting[: part.input_count]])
+            waiting[: part.input_count] = [np.broadcast_to(each.dtype.type(), each.shape) for each in results]
+        return "\n".join(texts)
+
+
+def layout_of(array: Any) -> Layout:
+    return Layout(tuple(array.shape), native(array.dtype))
+
+
+def execute(
+    gpu: Device, session: Session, settings: Settings, operation: Operation, images: Sequence[Any], out: Any
+) -> Any:
+    name, count = operation.name, operation.input_count
+    if out is None and len(images) == count + operation.output_count:
+        images, out = images[:count], images[-1] if operation.output_count == 1 else images[count:]
+    if len(images) != count:
+        raise ArgumentError(
+            f"{name} takes {count} {'input' if count == 1 else 'inputs'}, and got {len(images)}"
+        )
+    inputs, plain = [*images], out is None
+    for number, image in enumerate(images):
+        if type(image) is not np.ndarray and type(image) is not DeviceArray:
+            inputs[number], plain = _input(session, operation, number, image), False
+    if inputs[0].ndim == 1 or settings.width or settings.height:
+        inputs[0] = _sized(inputs[0], settings, operation)
+    if plain:
+        made = operation.run(gpu, session, inputs, [])
+        return made[0] if len(made) == 1 else tuple(made)
+
+    results, place = operation.results_for([*map(layout_of, inputs)]), f"{name}: out"
+    outs = [
+        target for each in frames.several(out) if (target := frames.target(session, each, place)) is not None
+    ]
+    pixel = None
+    if not isinstance(out, np.ndarray | DeviceArray):
+        pixel = operation.result_type(type_of(images[0]), results[0])
+        if (
+            not outs
+            and len(results) == 1
+            and (image := frames.result_image(images[0], out, results[0], pixel, name))
+        ):
+            out, outs = image, [frames.as_frame(session, image, place)]
+    given = [*map(layout_of, outs)]
+    if outs and given != results and (len(outs) != len(results) or not all(map(lie_alike, given, results))):
+        raise ArgumentError(
+            f"{place} is {' and '.join(map(str, given))}, but the result is "
+            f"{' and '.join(map(str, results))}; pass such arrays"
+        )
+    return frames.deliver(images[0], out, operation.run(gpu, session, inputs, outs), pixel)
+
+
+def _input(session: Session, operation: Operation, number: int, image: Any) -> AnyArray:
+    place, wanted = (
+        f"{operation.name}: the {ordinal(number)}input",
+        ANY_PIXELS if number else operation.input_type,
+    )
+    if frames.is_pillow(image):
+        return frames.picture(image, wanted)
+    if (given := type_of(image)) and wanted in PIXEL_TYPES and given.encoding != PIXEL_TYPES[wanted].encoding:
+        raise ArgumentError(
+            f"{place} is {given.name}, not {wanted}; start with vision.convert({given.name!r}, ...)"
+        )
+    return frames.as_frame(session, image, place)
+
+
+def _sized(frame: AnyArray, settings: Settings, operation: Operation) -> AnyArray:
+    """Shapes a flat buffer as the device's keys say, and holds any other frame to `w` and `h`."""
+    by_bpp = (name for name, pixel in PIXEL_TYPES.items() if pixel.bpp == (settings.bpp or 3))
+    stated = PIXEL_TYPES.get(operation.input_type) or PIXEL_TYPES.get(settings.type or next(by_bpp, ""))
+    width, height = settings.width or DEFAULT_SIDE, settings.height or DEFAULT_SIDE
+    if frame.ndim == 1 and stated:
+        if settings.step and isinstance(frame, np.ndarray):
+            return rows.frame(frame, stated.name, width, height, settings.step)
+        layout = Layout(stated.shape(width, height), stated.dtype)
+        if not lie_alike(layout_of(frame), layout):
+            raise ArgumentError(
+                f"{operation.name}: the buffer has {frame.nbytes} bytes, but {stated.name} of "
+                f"{width}x{height} has {layout.nbytes}; set (w) (h) and (type), or use yarpgpu.frame"
+            )
+        return frame.view(layout.dtype).reshape(layout.shape)
+    if operation.input_type != "table" and frame.ndim > 1:
+        lines, columns = frame.shape[-3:-1] if frame.ndim > 2 and frame.shape[-1] <= 4 else frame.shape[-2:]
+        lines = lines * 2 // 3 if stated and stated.is_420 else lines
+        if (settings.width or columns, settings.height or lines) != (columns, lines):
+            raise ArgumentError(
+                f"{operation.name}: the frame is {columns}x{lines}, but the device is set to "
+                f"{settings.width or columns}x{settings.height or lines}; call resize, or leave out w and h"
+            )
+    return frame

@@ -1,0 +1,82 @@
+"""How a kernel's pixels are dealt to threads, and what things cost, on a GPU and on a CPU.
+
+None of it changes a result. The figures come from benchmarks/cpu_vision.py and gpu_vision.py.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from yarpgpu.vision.stages import Picture, Sink, Stage
+
+
+class Tile(NamedTuple):
+    """The pixels of one thread."""
+
+    columns: int
+    rows: int
+    block: tuple[int, int]
+    is_staged: bool = False
+    is_tuned: bool = True
+
+
+class Machine(NamedTuple):
+    """Costs are in instructions for one element."""
+
+    name: str
+    tiles: Callable[[Picture, Sequence[Stage], Sink, int, bool], Iterator[Tile]]
+    """From the best down, for a source, stages, a sink, the flat frame's channels, and aligned rows."""
+    has_words: bool
+    launch: float
+    byte: float
+    gather: float
+    counting_blocks: int
+
+
+def _gpu_tiles(
+    source: Picture, stages: Sequence[Stage], sink: Sink, spread: int, is_aligned: bool
+) -> Iterator[Tile]:
+    """A thread moves at least 16 bytes at once, except where its neighbours' bytes are not next to them."""
+    kinds, names = {stage.kind for stage in stages}, {stage.struct.name for stage in stages}
+    result = stages[-1].result if stages else source
+    narrowest = min(source.dtype.itemsize, sink.layout.dtype.itemsize)
+    widest = max(source.bpp, result.bpp) // spread
+    if is_aligned and "sample" not in kinds:
+        if "turn" in kinds:
+            yield Tile(4, 4, (8, 16))
+        elif "Median" in names:
+            yield Tile(4, 2, (32, 4))
+        elif names & {"Across", "Down"}:
+            yield Tile(8 if widest <= 2 else 4, 4, (32, 4))
+        elif "shrink" in kinds:
+            yield Tile(4, 1, (32, 8))
+        else:
+            columns = 16 // narrowest if widest * 16 // narrowest <= 64 else 4
+            is_even = sink.name == "To420" or any(stage.is_even for stage in stages)
+            yield Tile(columns, 2 if is_even else 1, (32, 4), is_staged=True)
+    yield Tile(1, 4 if sum(stage.kind in ("sample", "shrink") for stage in stages) < 2 else 1, (32, 8))
+    yield Tile(1, 1, (32, 8), is_tuned=False)
+
+
+def _cpu_tiles(
+    source: Picture, stages: Sequence[Stage], sink: Sink, spread: int, is_aligned: bool
+) -> Iterator[Tile]:
+    """Neighbouring threads are the lanes of a vector, so they take neighbouring pixels."""
+    kinds, names = {stage.kind for stage in stages}, {stage.struct.name for stage in stages}
+    row = (512, 1)
+    if "turn" in kinds:
+        yield Tile(1, 4, (32, 16))
+    elif not kinds & {"sample", "shrink"}:
+        if sink.name == "To420" or any(stage.is_even for stage in stages):
+            yield Tile(2, 2, row)
+        elif names & {"Down", "Median"}:
+            yield Tile(1, 4, row)
+    elif "Resize" in names and "Remap" not in names:
+        yield Tile(1, 4, row)
+    yield Tile(1, 1, row)
+    yield Tile(1, 1, row, is_tuned=False)
+
+
+GPU = Machine("GPU", _gpu_tiles, has_words=True, launch=6e7, byte=7, gather=2, counting_blocks=528)
+CPU = Machine("CPU", _cpu_tiles, has_words=False, launch=2e6, byte=2, gather=12, counting_blocks=64)
