@@ -32,6 +32,7 @@ MODULES = {
     "yarpgpu": (),
     "yarpgpu.flow": (),
     "yarpgpu.yarp": (),
+    "yarpgpu.ros": (),
     "yarpgpu.ray": (),
     "yarpgpu.program": ("build",),
     "yarpgpu.testing": (),

@@ -20,7 +20,7 @@ from yarpgpu.compute.interface import IGPUDevice
 from yarpgpu.compute.program import AnyProgram
 from yarpgpu.errors import ArgumentError
 from yarpgpu.flow.engine.graph import Link, Node, NodeSettings, Port
-from yarpgpu.flow.engine.joins import Join
+from yarpgpu.flow.engine.joins import BY_TIME, Join
 from yarpgpu.flow.engine.ring import Policy
 from yarpgpu.flow.engine.supervisor import Supervisor
 from yarpgpu.flow.parts.checks import MOST_SECONDS, check_choice, whole_count
@@ -107,9 +107,11 @@ class Pipeline:
         if (
             not isinstance(tolerance, int | float)
             or not tolerance >= 0
-            or (tolerance and join != "timestamp")
+            or (join not in BY_TIME if tolerance else join == "nearest")
         ):
-            raise ArgumentError(f'{name}: tolerance is {tolerance!r}; pass seconds, with join="timestamp"')
+            raise ArgumentError(
+                f'{name}: tolerance is {tolerance!r}; pass seconds, with join="timestamp" or "nearest"'
+            )
         settings = NodeSettings(
             self._slots if slots is None else whole_count("slots", slots), join, tolerance, inline
         )

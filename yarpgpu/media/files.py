@@ -9,7 +9,7 @@ import logging
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from PIL import Image
@@ -91,13 +91,17 @@ def visible(folder: Path) -> list[Path]:
 
 
 def _listed(folder: Path, suffixes: set[str], kind: str) -> list[Path]:
-    """In counting order, so that frame9 comes before frame10."""
     entries = visible(folder)
     found = {path for path in entries if path.suffix.lower() in suffixes and not path.is_dir()}
     if found and (others := sorted(path.name for path in entries if path not in found)):
         listed = ", ".join(others[:3]) + (f" and {len(others) - 3} more" if len(others) > 3 else "")
         _log.warning("in %s, skipped the files that are not named as %s: %s", folder, kind, listed)
-    return sorted(found, key=lambda path: (re.sub(r"\d+", lambda n: n[0].zfill(32), path.name), path.name))
+    return in_counting_order(found)
+
+
+def in_counting_order(paths: Iterable[Path]) -> list[Path]:
+    """So that frame9 comes before frame10."""
+    return sorted(paths, key=lambda path: (re.sub(r"\d+", lambda n: n[0].zfill(32), path.name), path.name))
 
 
 def identity(path: Path) -> object:

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Generator, Sequence
 from fractions import Fraction
 from pathlib import Path
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,17 @@ from yarpgpu.media.images import Keep, Raw, together
 from yarpgpu.media.video import DEFAULT_RATE, Stamp, Track
 
 _T = TypeVar("_T")
+_S = TypeVar("_S", bound="Timed")
+
+
+class Timed(Protocol):
+    """A frame's place in a recording, in exact seconds."""
+
+    @property
+    def time(self) -> Fraction: ...
+    @property
+    def duration(self) -> Fraction: ...
+    def repeated(self: _S, lap: int, shift: Fraction) -> _S: ...
 
 
 def read_images(
@@ -80,8 +91,8 @@ def _size(array: Array, type: str | None) -> str:
 
 
 def limited(
-    items: Generator[tuple[_T, Stamp], None, None], frames: int | None, seconds: float | None
-) -> Generator[tuple[_T, Stamp], None, None]:
+    items: Generator[tuple[_T, _S], None, None], frames: int | None, seconds: float | None
+) -> Generator[tuple[_T, _S], None, None]:
     """End after `frames` frames, or `seconds` after the first frame's timestamp."""
     span = None if seconds is None else Fraction(str(seconds))  # 0.1 is a tenth, and not the nearest float.
     with contextlib.closing(items):

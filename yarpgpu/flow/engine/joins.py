@@ -4,12 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from operator import attrgetter
-from typing import Generic, Literal, TypeAlias, TypeVar
+from typing import Generic, Literal, Protocol, TypeAlias, TypeVar
 
 from yarpgpu.flow.engine.ring import Queue, Ticket
 
-Join: TypeAlias = Literal["sequence", "timestamp", "latest"]
-_Link = TypeVar("_Link", bound=Queue)
+Join: TypeAlias = Literal["sequence", "timestamp", "nearest", "latest"]
+BY_TIME = ("timestamp", "nearest")
+
+
+class _Inlet(Queue, Protocol):
+    capacity: int
+    ended: bool
+
+
+_Link = TypeVar("_Link", bound=_Inlet)
 
 
 class Matching(Generic[_Link]):
@@ -42,6 +50,32 @@ class Matching(Generic[_Link]):
 
     def close(self) -> None:
         pass
+
+
+class Nearest(Matching[_Link]):
+    """Like Matching, but an earlier frame gives way if the one after it is nearer to the others."""
+
+    def take(self) -> list[Ticket] | None:
+        while not self.missing():
+            if not (passed := next(filter(self._is_passed, self._links), None)):
+                return [link.get() for link in self._links]
+            passed.drop(passed.frames[0])
+        return None
+
+    def missing(self) -> list[_Link]:
+        """The inputs that have no frame yet, or else those whose next frame may still be nearer."""
+        if (empty := super().missing()) or any(map(self._is_passed, self._links)):
+            return empty
+        waiting = (link for link in self._links if len(link.frames) == 1 < link.capacity and not link.ended)
+        return [link for link in waiting if self._distance(link.frames[0])]
+
+    def _distance(self, frame: Ticket) -> float:
+        return abs(max(self._key(link.frames[0]) for link in self._links) - self._key(frame))
+
+    def _is_passed(self, link: _Link) -> bool:
+        distance = self._distance(link.frames[0])
+        is_beaten = len(link.frames) > 1 and self._distance(link.frames[1]) < distance
+        return is_beaten or distance > self._tolerance
 
 
 class Latest(Generic[_Link]):
@@ -78,8 +112,8 @@ class Latest(Generic[_Link]):
 def make_join(join: Join, links: Sequence[_Link], tolerance: float) -> Matching[_Link] | Latest[_Link]:
     if join == "latest" and len(links) > 1:
         return Latest(links)
-    return Matching(links, key_of(join), tolerance)
+    return (Nearest if join == "nearest" else Matching)(links, key_of(join), tolerance)
 
 
 def key_of(join: Join) -> Callable[[Ticket], float]:
-    return attrgetter("timestamp" if join == "timestamp" else "sequence")
+    return attrgetter("timestamp" if join in BY_TIME else "sequence")

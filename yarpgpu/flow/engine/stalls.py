@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from yarpgpu.flow.engine.graph import Link, Node
-from yarpgpu.flow.engine.joins import Join, key_of
+from yarpgpu.flow.engine.joins import BY_TIME, Join, key_of
 from yarpgpu.flow.engine.ring import Ring
 from yarpgpu.flow.engine.waiting import Waiter
 
@@ -84,7 +84,7 @@ def _next_key(link: Link, kind: Join) -> float:
     if link.frames:
         return key_of(kind)(link.frames[0])
     if not sender.links:
-        return math.inf if kind == "timestamp" else link.outlet.count - isinstance(sender.waiting, Link)
+        return math.inf if kind in BY_TIME else link.outlet.count - isinstance(sender.waiting, Link)
     # A sender that is blocked on a ring or a link has yet to send its current frame.
     if isinstance(sender.waiting, Ring | Link) and sender.cause:
         return key_of(kind)(sender.cause)

@@ -4,26 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import logging
-import math
 import os
 import time
 from collections.abc import Callable, Generator
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
 
 from yarpgpu.base.hostmemory import Array
 from yarpgpu.base.pixels import PixelType
 from yarpgpu.errors import ArgumentError, Error, ImageError
 from yarpgpu.flow.engine.frame import Frame
-from yarpgpu.flow.engine.graph import Node
 from yarpgpu.flow.engine.ring import Ticket
-from yarpgpu.flow.parts.checks import whole_count
-from yarpgpu.flow.parts.ports import Buffer
 from yarpgpu.flow.stages.component import Component, node_of
+from yarpgpu.flow.stages.recordings import Recording, catch_up, image_of, inputs_of, is_live, type_of_source
 from yarpgpu.media import files, sequences, video
 from yarpgpu.media.folders import FrameWriter, raise_error
-from yarpgpu.media.images import Keep, Raw, for_file, named_type, pixel_type, wanted_type
+from yarpgpu.media.images import Keep, Raw, for_file, named_type, pixel_type
 from yarpgpu.media.images.encodings import plain
 from yarpgpu.media.video import DEFAULT_RATE, Camera, Colour, Stamp, Track
 
@@ -32,44 +28,20 @@ _log = logging.getLogger(__name__)
 _MICROSECONDS = 1_000_000
 
 
-class _Source(Component):
-    def __init__(
-        self,
-        path: str | os.PathLike[str],
-        type: str | None,
-        frames: int | None,
-        seconds: float | None,
-        on_error: Callable[[ImageError], None] | None,
-    ) -> None:
-        frames = None if frames is None else whole_count("frames", frames)
-        if seconds is not None and not (isinstance(seconds, int | float) and 0 < seconds < math.inf):
-            raise ArgumentError(f"seconds is {seconds!r}; pass a number above 0")
-        self.outputs = {"out": Buffer()}
-        self._path, self._type, self._pixel = Path(path), type, wanted_type(type)
-        self._raw: Raw | None = None
-        self._limits = frames, seconds
-        self._on_error = on_error or (lambda error: _log.error("%s", error))
-        self._pictures: Generator[tuple[Any, Stamp], None, None] | None = None
-        self._files = [self._path]
+class _Source(Recording[Stamp]):
+    _raw: Raw | None = None
 
-    def _next(self) -> tuple[Any, Stamp] | None:
-        picture = next(self._pictures, None) if self._pictures else None
-        if picture is None:
-            self.end()
-        return picture
-
-    def _read_files(self, rate: Fraction | None, on_error: Callable[[ImageError], None], exact: bool) -> None:
+    def _read_files(
+        self, rate: Fraction | None, on_error: Callable[[ImageError], None], exact: bool
+    ) -> Generator[tuple[Array, Stamp], None, None]:
         if self._pixel is None:
             self._pixel = named_type(self._files[0].suffix)
         groups = [(path,) for path in self._files]
         pictures = sequences.read_images(
             groups, self._type, rate or DEFAULT_RATE, on_error, keep=Keep(exact, exact), raw=self._raw
         )
-        self._pictures = sequences.limited(pictures, *self._limits)
-
-    def stop(self) -> None:
-        if self._pictures:
-            self._pictures.close()
+        with contextlib.closing(pictures):
+            yield from ((array, stamp) for (array,), stamp in pictures)
 
 
 class VideoSource(_Source):
@@ -82,6 +54,9 @@ class VideoSource(_Source):
 
     A YUV `type` gets a YUV video's own numbers, and `frame.meta.matrix` and `.full_range` say what they mean.
     A file of raw frames (.nv12, .yuv, .raw) needs `size`, and takes `step` and `fps`.
+
+    With `loop`, it starts again at its end, and the timestamps go on rising. `speed=1` sends each frame at
+    its own time, and 2 twice as fast. By default, frames go as fast as they are taken.
     """
 
     def __init__(
@@ -91,6 +66,8 @@ class VideoSource(_Source):
         *,
         frames: int | None = None,
         seconds: float | None = None,
+        loop: bool = False,
+        speed: float | None = None,
         skip_damaged: bool = False,
         deinterlace: bool = False,
         exact: bool = False,
@@ -100,7 +77,8 @@ class VideoSource(_Source):
         step: int | None = None,
         on_error: Callable[[ImageError], None] | None = None,
     ) -> None:
-        super().__init__(path, type, frames, seconds, on_error)
+        super().__init__(path, type, frames, seconds, loop, speed)
+        self._on_error = on_error or _log_error
         self._exact, self._rate = exact, _rate(fps)
         if self._path.suffix.lower() in files.RAW_SUFFIXES and size and not format:
             self._raw = Raw(size, step)
@@ -121,21 +99,14 @@ class VideoSource(_Source):
                 f"size, fps and format are for cameras, and {path} is not a camera; leave them out"
             )
 
-    def start(self) -> None:
+    def _read(self) -> Generator[tuple[Array, Stamp], None, None]:
         if self._raw or not self._pixel:
-            self._read_files(self._rate, raise_error, self._exact)
-            return
+            return self._read_files(self._rate, raise_error, self._exact)
         from yarpgpu.media.video.reader import read_video
 
-        pictures = read_video(
+        return read_video(
             self._path, self._pixel.name, stopped=lambda: self.stopping, on_error=self._on_error, **self._how
         )
-        self._pictures = sequences.limited(pictures, *self._limits)
-
-    def process(self) -> None:
-        if picture := self._next():
-            array, stamp = picture
-            self.send(array[0] if self._raw else array, timestamp=float(stamp.time), meta=stamp)
 
 
 class FolderSource(_Source):
@@ -144,7 +115,7 @@ class FolderSource(_Source):
     An image that cannot be read, or has another size than the first, is reported to `on_error` or the log. So
     is, with `exact`, one that would lose transparency or bits. Each leaves a gap in the sequence numbers, so
     that a join stays in step. Each page of a TIFF or animation is sent, named as in `scan-000003`.
-    `type`, `size` and `step` are as in `read_image`.
+    `type`, `size` and `step` are as in `read_image`, and `loop` and `speed` as in VideoSource.
     """
 
     def __init__(
@@ -157,24 +128,29 @@ class FolderSource(_Source):
         fps: float | Fraction | str = 30,
         frames: int | None = None,
         seconds: float | None = None,
+        loop: bool = False,
+        speed: float | None = None,
         exact: bool = False,
         on_error: Callable[[ImageError], None] | None = None,
     ) -> None:
-        super().__init__(folder, type, frames, seconds, on_error)
+        super().__init__(folder, type, frames, seconds, loop, speed)
+        self._on_error = on_error or _log_error
         self._exact = exact
         self._raw = None if size is None and step is None else Raw(size or (), step)
         self._rate = _rate(fps) or DEFAULT_RATE
 
     def start(self) -> None:
         self._files = files.images_in(self._path, raw=bool(self._raw))
-        self._read_files(self._rate, self._on_error, self._exact)
+        self._period = len(self._files) / self._rate
+        super().start()
 
-    def process(self) -> None:
-        if picture := self._next():
-            (array,), stamp = picture
-            position = int(stamp.time * self._rate)
-            like = Ticket(node_of(self), None, None, position, float(stamp.time), stamp, time.perf_counter())
-            self.send(array, like=Frame(like))
+    def _read(self) -> Generator[tuple[Array, Stamp], None, None]:
+        return self._read_files(self._rate, self._on_error, self._exact)
+
+    def _send(self, array: Array, stamp: Stamp) -> None:
+        position = int(stamp.time * self._rate)
+        like = Ticket(node_of(self), None, None, position, float(stamp.time), stamp, time.perf_counter())
+        self.send(array, like=Frame(like))
 
 
 class VideoSink(Component):
@@ -218,16 +194,16 @@ class VideoSink(Component):
         """Whether every frame that was received has been written."""
 
     def start(self) -> None:
-        self._writer.is_recording = _is_live(node_of(self))
+        self._writer.is_recording = is_live(self)
 
     def process(self, frame: Frame) -> None:
         self._is_in_step = False
-        image = _image(frame)
+        image = image_of(frame)
         if self._count:
             self._write(image, frame)
         elif self._first is None:
             # Hold the first frame back: if a stage scales the times, only the second frame shows it.
-            files.refuse_overwrite(self._path, _inputs_of(self))
+            files.refuse_overwrite(self._path, inputs_of(self))
             self._writer.pixel = self._pixel or _encoding_of_source(self)
             self._first = image, frame
         else:
@@ -251,16 +227,7 @@ class VideoSink(Component):
             self._writer.close(error)
 
     def _catch_up(self) -> None:
-        """Write the frames that were finished, but still on their way here, when the pipeline failed."""
-        node = node_of(self)
-        with contextlib.suppress(Error):
-            while self._is_in_step and node.links[0].frames:
-                with node.lock:
-                    frame = Frame(node.links[0].get())
-                try:
-                    self.process(frame)
-                finally:
-                    frame.release()
+        catch_up(self, lambda: self._is_in_step)
         if self._first:
             self._begin(self._first, self._first[1])
 
@@ -312,8 +279,8 @@ class FolderSink(Component):
 
     def process(self, frame: Frame) -> None:
         if self._inputs is None:
-            self._inputs, self._pixel = _inputs_of(self), self._pixel or _encoding_of_source(self)
-        image, stamp = _image(frame), frame.meta if isinstance(frame.meta, Stamp) else None
+            self._inputs, self._pixel = inputs_of(self), self._pixel or _encoding_of_source(self)
+        image, stamp = image_of(frame), frame.meta if isinstance(frame.meta, Stamp) else None
         if self._pixel:
             image = for_file(
                 image, self._pixel, self._pattern, (stamp.track.yuv if stamp else Colour()).coding
@@ -327,25 +294,14 @@ class FolderSink(Component):
         self._writer.close()
 
 
-def _inputs_of(sink: Component) -> dict[object, Path]:
-    """The files that any source of its pipeline reads. All have started by the first frame."""
-    components = (node.component for node in node_of(sink).control.waiters)
-    paths = (path for source in components if isinstance(source, _Source) for path in source._files)
-    return {files.identity(path): path for path in paths}
+def _log_error(error: ImageError) -> None:
+    _log.error("%s", error)
 
 
 def _encoding_of_source(sink: Component) -> PixelType | None:
     """The type of the file source right before the sink, unless an array's shape tells that."""
-    source = node_of(sink).links[0].sender.component
-    pixel = source._pixel if isinstance(source, _Source) else None
+    pixel = type_of_source(sink)
     return pixel if pixel and plain(pixel) != pixel else None
-
-
-def _is_live(node: Node) -> bool:
-    """Whether any source before this node may be unable to repeat its frames, as a camera or a port is."""
-    if node.links:
-        return any(_is_live(link.sender) for link in node.links)
-    return not isinstance(node.component, _Source) or files.is_live(node.component._path)
 
 
 def _is_as_stamped(frame: Frame) -> bool:
@@ -358,12 +314,3 @@ def _rate(fps: object) -> Fraction | None:
         return None if fps is None else video.parse_rate(fps)
     except ValueError as error:
         raise ArgumentError(f"fps: {error}") from None
-
-
-def _image(frame: Frame) -> Array:
-    image: Array = frame.numpy()
-    if not hasattr(image, "shape"):
-        raise ArgumentError(
-            "a file takes one array a frame, and got several; put a stage before it that picks one"
-        )
-    return image

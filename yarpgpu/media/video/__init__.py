@@ -82,6 +82,10 @@ class Stamp(NamedTuple):
     sound: Any = None
     """For a pipe with sound, a `livesound.Overheard` that starts where the previous frame was read."""
 
+    def repeated(self, lap: int, shift: Fraction) -> Stamp:
+        """The same frame in a later lap of a loop."""
+        return self._replace(time=self.time + shift, stem=self.stem and f"{self.stem}-lap{lap + 1}")
+
     @property
     def matrix(self) -> str:
         """For frames of a YUV type: bt601, bt709, bt2020, fcc or smpte240m."""
