@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from yarpgpu import vision
+from yarpgpu.vision import operation, tuning
 
 EVERY = ("u1x1", "u1x3", "u1x4", "u2x1", "u2x3", "u2x4", "f4x1", "f4x3", "f4x4")
 
@@ -67,7 +68,7 @@ def normalised(frame, mean=0.0, std=1.0, dtype="f4"):
 
 def _maps(width, height):
     x, y = np.meshgrid(np.arange(width + 3.0), np.arange(height + 2.0))
-    return (x * 1.1 + np.sin(y) * 3 - 4).astype("f4"), (y * 1.07 + np.cos(x) * 2 - 2).astype("f4")
+    return (x * 1.1 + y % 5 * 1.3 - 6).astype("f4"), (y * 1.07 + x % 3 * 1.1 - 3).astype("f4")
 
 
 def _histogram(frame):
@@ -219,3 +220,10 @@ def frame_for(name, kind, width, height):
     if encoding in BAYER:
         width, height = max(width, 3), max(height, 3)
     return noise(kind, width, height, encoding if name.startswith(encoding) else ""), (width, height)
+
+
+def tiled_as(monkeypatch, tiling):
+    """Makes any device run the kernels that a "gpu" or a "cpu" would get, or the "plain" ones."""
+    plain = tuning.CPU._replace(tiles=lambda *_: [tuning.Tile(1, 1, (32, 8), is_tuned=False)], launch=-1e12)
+    machine = {"gpu": tuning.GPU, "cpu": tuning.CPU, "plain": plain}[tiling]
+    monkeypatch.setattr(operation, "machine_of", lambda _: machine)

@@ -9,7 +9,16 @@ from yarpgpu.base.hostmemory import Array
 from yarpgpu.base.pixels import PixelType
 from yarpgpu.media.images.encodings import plain
 from yarpgpu.media.images.failures import reading
-from yarpgpu.media.images.samples import Keep, as_16_bits, as_samples, convert, pixel_type, rescale, upright
+from yarpgpu.media.images.samples import (
+    Keep,
+    as_16_bits,
+    as_samples,
+    convert,
+    pixel_type,
+    rescale,
+    upright,
+    wanted_type,
+)
 
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _EXIF_ORIENTATION = 0x0112
@@ -17,7 +26,7 @@ _EXIF_ORIENTATION = 0x0112
 
 def from_pillow(image: Image.Image, type: str) -> Array:
     """Return a Pillow image as a new, upright array of a pixel type."""
-    pixel = pixel_type(type)
+    pixel = wanted_type(type)
     with reading(str(getattr(image, "filename", "") or "the Pillow image")):
         return to_array(image, pixel)
 

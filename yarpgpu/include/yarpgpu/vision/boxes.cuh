@@ -67,7 +67,7 @@ DEVICE void draw(const float* table, T* pixels, const T* colours, int w, int h, 
                  int colour_count)
 {
     const float* row = table + blockIdx.x * columns;
-    if (row[0] != row[0]) return;
+    if (!count || row[0] != row[0]) return;
     bool is_past_end = false;
     for (int i = threadIdx.x; i < blockIdx.x; i += blockDim.x) is_past_end |= table[i * columns] != table[i * columns];
     if (__syncthreads_or(is_past_end)) return;
