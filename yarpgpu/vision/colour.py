@@ -14,13 +14,14 @@ from yarpgpu.compute.launch.plan import Layout
 from yarpgpu.errors import ArgumentError
 from yarpgpu.vision import checks
 from yarpgpu.vision.code import Struct, known
-from yarpgpu.vision.operation import KitOperation, KitStep
+from yarpgpu.vision.operation import KitOperation, KitStep, tunable
 from yarpgpu.vision.stages import FLOAT, WORD, Picture, Sink, Stage, Value, Work
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
 
+@tunable
 def convert(source: str, target: str, *, matrix: str = "bt601", full_range: bool = False) -> Operation:
     """Change a frame's encoding, as `cv2.cvtColor` does. The names are pixel types, or ROS's for them.
 
@@ -104,6 +105,7 @@ def _ordered(frame: Value, order: str, wanted: str) -> Value:
     return frame.mapped(Struct("Channels", places), 0, channels=len(places))
 
 
+@tunable
 def threshold(level: float, value: float | None = None) -> Operation:
     """Elements above `level` become `value`, and the others 0. The default is white: 255, 65535 or 1.0."""
     level = checks.real(level, "threshold: level")
@@ -121,6 +123,7 @@ def threshold(level: float, value: float | None = None) -> Operation:
     return KitOperation(KitStep("threshold", apply))
 
 
+@tunable
 def tensor(
     mean: float | Sequence[float] = 0, std: float | Sequence[float] = 1, dtype: DTypeLike = "float32"
 ) -> Operation:

@@ -12,7 +12,7 @@ from yarpgpu.compute.chain import Operation
 from yarpgpu.errors import ArgumentError
 from yarpgpu.vision import checks
 from yarpgpu.vision.code import Columns, Either, Struct, Table, known
-from yarpgpu.vision.operation import KitOperation, KitStep
+from yarpgpu.vision.operation import KitOperation, KitStep, tunable
 from yarpgpu.vision.stages import BYTE, FLOAT, SHORT, WORD, Stage, Value, Work
 
 if TYPE_CHECKING:
@@ -72,6 +72,7 @@ def _odd(size: Any, place: str, most: int, least: int = 1) -> int:
     return int(size)
 
 
+@tunable
 def gaussian(size: int, sigma: float = 0) -> Operation:
     """As `cv2.GaussianBlur`. With a sigma of 0 it follows from the size, and with a size of 0 the reverse."""
     size, sigma = _odd(size, "gaussian: size", _LARGEST, 0), checks.real(sigma, "gaussian: sigma", 0)
@@ -105,6 +106,7 @@ def _gaussian_weights(size: int, sigma: float) -> list[float]:
     return [weight / (2 * math.fsum(weights) - 1) for weight in weights]
 
 
+@tunable
 def box(size: int) -> Operation:
     """The mean of each square, as `cv2.blur`."""
     size = checks.whole(size, "box: size", 1, _LARGEST)
@@ -122,6 +124,7 @@ def box(size: int) -> Operation:
     return KitOperation(KitStep("box", apply))
 
 
+@tunable
 def sobel(dx: int, dy: int, dtype: DTypeLike | None = None) -> Operation:
     """A derivative of order 0, 1 or 2 along each axis, as `cv2.Sobel` with its size of 3.
 
@@ -152,11 +155,13 @@ def sobel(dx: int, dy: int, dtype: DTypeLike | None = None) -> Operation:
     return KitOperation(KitStep("sobel", apply))
 
 
+@tunable
 def erode(size: int) -> Operation:
     """The least value in each square, as `cv2.erode` with a square of ones."""
     return _extreme("erode", size)
 
 
+@tunable
 def dilate(size: int) -> Operation:
     """The greatest value in each square, as `cv2.dilate` with a square of ones."""
     return _extreme("dilate", size)
@@ -173,6 +178,7 @@ def _extreme(name: str, size: int) -> Operation:
     return KitOperation(KitStep(name, apply))
 
 
+@tunable
 def median(size: int) -> Operation:
     """The median of each square, as `cv2.medianBlur`. Sizes 3 and 5 are by far the quickest."""
     size = _odd(size, "median: size", _LARGEST_MEDIAN)
@@ -197,6 +203,7 @@ def median(size: int) -> Operation:
     return KitOperation(KitStep("median", apply))
 
 
+@tunable
 def pyramid(levels: int) -> Operation:
     """A tuple of `levels` frames: a copy of the frame, and then each `cv2.pyrDown` of the one before."""
     levels = checks.whole(levels, "pyramid: levels", 1, 17)

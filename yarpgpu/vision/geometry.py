@@ -16,7 +16,7 @@ from yarpgpu.errors import ArgumentError
 from yarpgpu.vision import checks
 from yarpgpu.vision.calibration import Calibration, inverse
 from yarpgpu.vision.code import Columns, Struct, Table, known
-from yarpgpu.vision.operation import KitOperation, KitStep
+from yarpgpu.vision.operation import KitOperation, KitStep, tunable
 from yarpgpu.vision.stages import BYTE, FLOAT, Stage, Value, Work
 
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ _LARGEST_FACTOR = 128
 """The sum of a larger square of 16 bits would not fit in an int."""
 
 
+@tunable
 def resize(width: int, height: int, interpolation: str = "linear") -> Operation:
     """Scale as `cv2.resize` does: "linear", "nearest", or "area", which is best for shrinking."""
     size = checks.whole(width, "resize: width"), checks.whole(height, "resize: height")
@@ -137,6 +138,7 @@ def _fitted(width: int, height: int, size: tuple[int, int]) -> tuple[Placement, 
     return Placement(scale, (size[0] - inner[0]) // 2, (size[1] - inner[1]) // 2, width, height), *inner
 
 
+@tunable
 def letterbox(width: int, height: int, fill: float | Sequence[float] = 114) -> Letterbox:
     """Scale a frame to fit, keeping its shape, and centre it on `fill`, as Ultralytics does."""
     size = checks.whole(width, "letterbox: width"), checks.whole(height, "letterbox: height")
@@ -170,6 +172,7 @@ def _padded(frame: Value, size: tuple[int, int], left: int, top: int, fill: Sequ
     )
 
 
+@tunable
 def crop(x: int, y: int, width: int, height: int) -> Operation:
     """A copy of `frame[y:y + height, x:x + width]`, which must lie inside the frame."""
     x, y = checks.whole(x, "crop: x", 0), checks.whole(y, "crop: y", 0)
@@ -187,6 +190,7 @@ def crop(x: int, y: int, width: int, height: int) -> Operation:
     return KitOperation(KitStep("crop", apply))
 
 
+@tunable
 def flip(axis: int | tuple[int, int]) -> Operation:
     """As `np.flip`: axis 0 turns a frame upside down, 1 mirrors it, and (0, 1) does both."""
     axes = {
@@ -203,6 +207,7 @@ def _flipped(frame: Value, sides: bool, ends: bool) -> Value:
     return frame.then(stage) if sides or ends else frame
 
 
+@tunable
 def rotate(degrees: int) -> Operation:
     """Turn a frame anticlockwise by a multiple of 90 degrees, as `np.rot90` does. `warp` takes any angle."""
     turns, rest = divmod(checks.real(degrees, "rotate: degrees") % 360, 90)
@@ -219,6 +224,7 @@ def rotate(degrees: int) -> Operation:
     return KitOperation(KitStep("rotate", apply))
 
 
+@tunable
 def warp(matrix: ArrayLike, width: int, height: int) -> Operation:
     """As `cv2.warpAffine` for a 2x3 matrix, and `cv2.warpPerspective` for 3x3: linear, and black outside."""
     size = checks.whole(width, "warp: width"), checks.whole(height, "warp: height")
@@ -239,6 +245,7 @@ def warp(matrix: ArrayLike, width: int, height: int) -> Operation:
     return KitOperation(KitStep("warp", apply))
 
 
+@tunable
 def remap(map_x: ArrayLike, map_y: ArrayLike) -> Operation:
     """As `cv2.remap`: each result is the frame at (map_x, map_y), linear, and black outside."""
     x, y = (checks.reals(each, "remap: a map", finite=False) for each in (map_x, map_y))
@@ -251,6 +258,7 @@ def remap(map_x: ArrayLike, map_y: ArrayLike) -> Operation:
     return KitOperation(KitStep("remap", lambda work, frame: _sampled(frame, struct, size)))
 
 
+@tunable
 def undistort(calibration: Any) -> Operation:
     """Undo a lens's distortion, and rectify where the calibration has R and P. See `Calibration.of`."""
     camera = Calibration.of(calibration)

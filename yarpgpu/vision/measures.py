@@ -14,7 +14,7 @@ from yarpgpu.errors import ArgumentError
 from yarpgpu.vision import checks
 from yarpgpu.vision.calibration import Calibration
 from yarpgpu.vision.code import Struct, Table
-from yarpgpu.vision.operation import KitOperation, KitStep
+from yarpgpu.vision.operation import KitOperation, KitStep, tunable
 from yarpgpu.vision.stages import BYTE, FLOAT, WORD, Sink, Value, Work, read, written
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ _MOST_BOXES = 1 << 17
 _MOST_DRAWN = 1 << 15
 
 
+@tunable
 def histogram() -> Operation:
     """How often each value occurs, as uint32: 256 counts, or 65536 for 16 bits. Channels get a row each."""
     return KitOperation(KitStep("histogram", _counted))
@@ -38,6 +39,7 @@ def _counted(work: Work, frame: Value) -> Value:
     return work.store(frame, Sink("Histogram", Layout(shape, np.dtype(np.uint32)), (levels,)))
 
 
+@tunable
 def equalize() -> Operation:
     """Spread the histogram evenly, as `cv2.equalizeHist`. It also takes 16 bits, and each channel apart."""
 
@@ -54,6 +56,7 @@ def equalize() -> Operation:
     return KitOperation(KitStep("equalize", apply))
 
 
+@tunable
 def cloud(calibration: Any, scale: float | None = None) -> Operation:
     """The point that each pixel of a rectified depth frame sees: float32 (h, w, 3), as in depth_image_proc.
 
@@ -75,6 +78,7 @@ def cloud(calibration: Any, scale: float | None = None) -> Operation:
     return KitOperation(KitStep("cloud", apply))
 
 
+@tunable
 def nms(
     iou: float = 0.5, *, score: float | None = None, limit: int | None = None, by_class: bool = True
 ) -> Operation:
@@ -105,6 +109,7 @@ def nms(
     return KitOperation(KitStep("nms", apply, "table"))
 
 
+@tunable
 def draw_boxes(colours: ArrayLike | None = None, width: int = 2) -> Operation:
     """Outline boxes on a copy of a frame, as torchvision's `draw_bounding_boxes` does.
 

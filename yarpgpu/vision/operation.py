@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -21,6 +23,9 @@ from yarpgpu.vision.stages import KitKernel, Store, Value, Work
 
 _REMEMBERED = 64
 
+_P = ParamSpec("_P")
+_O = TypeVar("_O", bound=Operation)
+
 
 class KitStep(NamedTuple):
     name: str
@@ -31,6 +36,23 @@ class KitStep(NamedTuple):
     output_count: int = 1
     encoding: str | None = None
     """The result's, if it changes."""
+    maker: functools.partial[Operation] | None = None
+    """The function that made it, with every argument as a keyword."""
+
+
+def tunable(make: Callable[_P, _O]) -> Callable[_P, _O]:
+    """For a function that makes one step. A running pipeline can call it again with other arguments."""
+
+    @functools.wraps(make)
+    def remembering(*arguments: _P.args, **keywords: _P.kwargs) -> _O:
+        operation, given = make(*arguments, **keywords), inspect.signature(make).bind(*arguments, **keywords)
+        given.apply_defaults()
+        assert isinstance(operation, KitOperation)
+        (step,) = operation._steps
+        operation._steps = (step._replace(maker=functools.partial(remembering, **given.arguments)),)
+        return operation
+
+    return remembering
 
 
 class KitOperation(Operation):
@@ -47,6 +69,10 @@ class KitOperation(Operation):
 
     def __setstate__(self, steps: tuple[Any, ...]) -> None:
         KitOperation.__init__(self, *steps)
+
+    def makers(self) -> list[functools.partial[Operation]]:
+        """For each step, a call that makes it again."""
+        return [step.maker or functools.partial(KitOperation, step) for step in self._steps]
 
     def before(self, other: Operation) -> tuple[Operation, ...]:
         return (
