@@ -37,6 +37,8 @@ class _Bytes(ctypes.Structure):
 
 
 _ExpectBlock = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t)
+_EXPECT_BLOCK = 2
+"""Its place in the virtual table. In the headers of YARP 3.1 to 4.0, it follows the destructor's two."""
 _libc = functools.cache(lambda: ctypes.CDLL(None))
 
 
@@ -57,12 +59,31 @@ def envelope_of(connection: Any) -> Any:
 def read_block(connection: Any, address: int, size: int) -> bool:
     """Call `ConnectionReader.expectBlock`, which through the bindings could only fill a copy of a string.
 
-    The call goes through the object's virtual table. In the headers of YARP 3.1 to 4.0, the method follows
-    the destructor's two entries.
+    The call goes through the object's virtual table, so `check_reading` must come first.
     """
     this = int(connection.this)
-    methods = ctypes.POINTER(_ExpectBlock).from_address(this)
-    return bool(methods[2](this, address, size))
+    return bool(ctypes.POINTER(_ExpectBlock).from_address(this)[_EXPECT_BLOCK](this, address, size))
+
+
+def check_reading() -> None:
+    """Raise SetupError unless YARP's version, or the method's symbol, shows that `read_block` is safe."""
+    yarp = load()
+    version = getattr(yarp, "YARP_VERSION_MAJOR", 0), getattr(yarp, "YARP_VERSION_MINOR", 0)
+    if (3, 1) <= version <= (4, 0):
+        return
+    symbol = (ctypes.c_char_p * 4)()  # A Dl_info, whose third field is the name.
+
+    def look(self: Any, connection: Any) -> bool:
+        method = ctypes.POINTER(ctypes.c_void_p).from_address(int(connection.this))[_EXPECT_BLOCK]
+        _libc().dladdr(ctypes.c_void_p(method), symbol)
+        return True
+
+    yarp.Portable.copyPortable(yarp.Bottle("1"), type("Probe", (yarp.PortReader,), {"read": look})())
+    if not (symbol[2] or b"").endswith(b"11expectBlockEPcm"):
+        raise SetupError(
+            f"yarpgpu cannot read ports with YARP {getattr(yarp, 'YARP_VERSION', 'of this version')}, whose "
+            "ConnectionReader has another layout; run `conda install -c conda-forge yarp-python=3.12`"
+        )
 
 
 def is_a(value: object, name: str) -> bool:

@@ -83,6 +83,7 @@ class Receiver(_Port):
 
     def __init__(self, name: str, kind: images.ImageKind | None, *, strict: bool) -> None:
         yarp = bindings.load()
+        bindings.check_reading()
         self.skipped = 0
         """Images that a newer one replaced."""
         self._kind = kind

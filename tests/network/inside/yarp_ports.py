@@ -20,6 +20,8 @@ from network.inside.yarp_objects import WIDTHS, floats, gray, mono_image, noise,
 from patience import wait_until
 
 from yarpgpu import ArgumentError, DeviceError, flow
+from yarpgpu.errors import SetupError
+from yarpgpu.media import yarp_bindings
 from yarpgpu.media.yarp_images import kind_named
 from yarpgpu.yarp import PortSink, PortSource
 from yarpgpu.yarp.ports import Receiver, Sender
@@ -301,6 +303,38 @@ def test_what_only_resembles_an_image_is_ignored(carrier, caplog):
         "Connect a port that sends rgb",
         "/mixed sends what images, and /wary takes rgb; they are dropped. Connect a port that sends rgb",
     ]
+
+
+@pytest.mark.parametrize("carrier", ["tcp", "unix_stream"])
+@pytest.mark.parametrize("kind", ["rgb", None])
+def test_other_messages_of_an_images_very_size_cost_only_themselves(carrier, kind):
+    size = 60 + 2 * 16  # The header, and two padded rows.
+    others = [yarp.Bottle(" ".join([str(word)] * ((size - 8) // 4))) for word in (0, 1, -1, 2**31 - 1)] + [
+        yarp.Bottle("{" + " 255" * (size - 12) + "}"),
+        yarp.Vector(size // 8, 1.5),
+        yarp.Matrix(2, 3),
+    ]
+    sound = yarp.Sound()
+    sound.resize(16, 1)
+    with (
+        contextlib.closing(Receiver("/sized", kind and kind_named(kind, ""), strict=True)) as receiver,
+        contextlib.closing(yarp.Port()) as sender,
+    ):
+        assert sender.open("/any")
+        receiver.connect("/any", carrier)
+        wait_until(sender.getOutputCount)
+        for count, other in enumerate([*others, *[sound] * (carrier == "tcp")]):
+            for message in (rgb_image(noise(5, 2) + count), other):
+                sender.write(message)
+            assert np.array_equal(receiver.read(60).pixels, noise(5, 2) + count)
+
+
+def test_an_unknown_version_is_checked_before_its_virtual_table_is_used(monkeypatch):
+    monkeypatch.setattr(yarp, "YARP_VERSION_MAJOR", 9)
+    Receiver("/later", None, strict=False).close()
+    monkeypatch.setattr(yarp_bindings, "_EXPECT_BLOCK", 3)
+    with pytest.raises(SetupError, match="another layout"):
+        Receiver("/later", None, strict=False)
 
 
 @pytest.mark.parametrize("quantum", [1, 4, 16])
