@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from yarpgpu.base import cache
+from yarpgpu.base.callers import caller
 from yarpgpu.base.dropping import Droppable
 from yarpgpu.base.forking import claim, copy_at_fork
 from yarpgpu.base.hostmemory import address_of as host_address
@@ -111,6 +112,7 @@ __all__ = [
     "Wrapper",
     "YarpgpuWarning",
     "cache",
+    "caller",
     "claim",
     "copy_at_fork",
     "host_address",

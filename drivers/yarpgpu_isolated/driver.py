@@ -19,7 +19,8 @@ from yarpgpu_isolated.supervisor import supervised
 class IsolatedDriver(MemoryDriver):
     """Runs `(subdevice NAME)` in a worker process, and goes on in another after a fault, a hang or a kill.
 
-    - A fault is raised to whichever thread calls next. A hang is noticed only while a caller waits or polls.
+    - A fault is raised to the `caller` that launched the kernel, or to the next if that one has ended.
+    - A hang is noticed only while a caller waits or polls.
     - A restart loses device arrays, and what kernels wrote to variables. Earlier events cannot be timed.
     - If the subdevice does not open again, each call tries once more and raises DeviceError. `auto` chooses
       once, so a device that began on a GPU never goes on with the CPU.
@@ -86,9 +87,7 @@ class IsolatedDriver(MemoryDriver):
     ) -> None:
         link = self._ready()
         translated = self._launch_arguments(link, kernel, grid, block, shared, arguments)
-        link.launched[kernel.info.name] = None
-        link.launches += 1
-        link.post("launch", *translated)
+        link.launch((kernel.info.name,), "launch", *translated)
 
     @supervised
     def make_graph(self, calls: Sequence[Call]) -> RemoteGraph:
@@ -102,9 +101,7 @@ class IsolatedDriver(MemoryDriver):
         link = self._ready()
         if graph.link is not link:
             self._restore_graph(link, graph)
-        link.launched.update(graph.names)
-        link.launches += 1
-        link.post("replay", graph.number)
+        link.launch(graph.names, "replay", graph.number)
 
     def free_graph(self, graph: RemoteGraph) -> None:
         self._discard(graph, "free_graph")

@@ -13,9 +13,10 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from yarpgpu.driver import DeviceError, KernelFault
+from yarpgpu.driver import DeviceError, KernelFault, caller
 from yarpgpu_isolated.channel import linux
 from yarpgpu_isolated.channel.mailbox import SLOTS
 from yarpgpu_isolated.channel.protocol import Board, WorkerStep
@@ -63,6 +64,9 @@ class WorkerLink:
         self.refusals = Refusals()
         self.launched: dict[str, None] = {}
         """The names of the kernels that may still be running."""
+        self.callers: dict[int, threading.Thread] = {}
+        """Those who launched them, by their `id`."""
+        self._latest = 0
         self.launches = 0
         """How many launches and replays there have been."""
         self.pending_events: set[int] = set()
@@ -98,6 +102,27 @@ class WorkerLink:
         if kind == "error":
             raise value
         return value
+
+    def launch(self, names: Iterable[str], step: str, *arguments: Any) -> None:
+        """Post a launch or a replay of the named kernels."""
+        who = caller()
+        self.callers[id(who)] = who
+        if id(who) != self._latest:
+            self._latest = id(who)
+            self._held.append(("launch_for", (id(who),)))
+        for name in names:
+            self.launched[name] = None
+        self.launches += 1
+        self.post(step, *arguments)
+
+    def note_idle(self) -> None:
+        """All launches have ended."""
+        self.launched.clear()
+        self.callers.clear()
+
+    def culprit(self) -> threading.Thread | None:
+        """The caller whose launches were running when the worker failed."""
+        return self.callers.get(self._board.launcher[0])
 
     def listen(self, event: int, waiting_since: float) -> None:
         """Take in what the worker has said so far, while waiting for an event. Does not block."""

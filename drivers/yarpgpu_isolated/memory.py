@@ -14,7 +14,7 @@ from yarpgpu_isolated.channel.protocol import Range
 from yarpgpu_isolated.channel.shared import Pages, SharedMemory
 from yarpgpu_isolated.handles import Handle, RemoteBuffer, RemoteEvent, RemoteVariable
 from yarpgpu_isolated.link import WorkerLink, WorkerLost
-from yarpgpu_isolated.supervisor import WorkerSupervisor, supervised
+from yarpgpu_isolated.supervisor import WorkerSupervisor, guarded, supervised
 
 _STAGING = 16 << 20
 _PIECE = 2 << 20
@@ -173,7 +173,7 @@ class MemoryDriver(WorkerSupervisor):
         if event.number in link.pending_events:
             return False
         if event.launches == link.launches:
-            link.launched.clear()
+            link.note_idle()
         return True
 
     @supervised
@@ -241,7 +241,7 @@ class MemoryDriver(WorkerSupervisor):
 
     def _caught_up(self, link: WorkerLink) -> None:
         self._staged = 0
-        link.launched.clear()
+        link.note_idle()
         link.refusals.raise_any()
 
     @supervised
@@ -257,7 +257,7 @@ class MemoryDriver(WorkerSupervisor):
         if handle.link and handle.link is self._link:
             self._send_quietly(handle.link, at_once, name, handle.number, *more)
 
-    @supervised
+    @guarded
     def _send_quietly(self, link: WorkerLink, at_once: bool, name: str, *arguments: Any) -> None:
         with contextlib.suppress(WorkerLost):
             (link.post if at_once else link.hold)(name, *arguments)

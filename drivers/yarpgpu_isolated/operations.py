@@ -48,7 +48,10 @@ class _LoadedKernel(NamedTuple):
 
 
 class Operations:
-    def __init__(self, driver: FullDriver, progress: Progress, channel: socket.socket) -> None:
+    def __init__(
+        self, driver: FullDriver, progress: Progress, channel: socket.socket, launcher: memoryview[int]
+    ) -> None:
+        self._launcher = launcher
         self._driver = driver
         self._progress = progress
         self._channel = channel
@@ -59,6 +62,11 @@ class Operations:
 
     def spin(self, seconds: float) -> None:
         self._progress.spin_seconds = seconds
+
+    def launch_for(self, caller: int) -> None:
+        """A GPU does not say which queued kernel failed, so only one caller at a time has any queued."""
+        self._progress.wait_for_kernels()
+        self._launcher[0] = caller
 
     def close(self) -> None:
         self._driver.close()

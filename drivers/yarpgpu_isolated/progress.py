@@ -65,6 +65,17 @@ class Progress:
                 time.sleep(nap)
             self.wind()
 
+    def wait_for_kernels(self) -> None:
+        """Unlike `synchronize`, this leaves the copies beside them running, and reports events meanwhile."""
+        event, start = self._driver.record_event(timed=False), time.monotonic()
+        while not self._driver.event_done(event):
+            self.wind()
+            self.report_events()
+            if nap := self.nap_after(time.monotonic() - start):
+                time.sleep(nap)
+        self._driver.free_event(event)
+        self.wind()
+
     @contextlib.contextmanager
     def allowing(self, seconds: float) -> Iterator[None]:
         """Stop the clock during slow work that is not a kernel, for at most this long."""

@@ -8,6 +8,7 @@ import logging
 import math
 import os
 import sys
+import threading
 import warnings
 import weakref
 from collections.abc import Callable
@@ -22,6 +23,8 @@ from yarpgpu.driver import (
     FullDriver,
     KernelFault,
     Property,
+    YarpgpuWarning,
+    caller,
 )
 from yarpgpu_isolated.channel import linux
 from yarpgpu_isolated.channel.protocol import Order
@@ -54,6 +57,8 @@ class WorkerSupervisor(FullDriver):
         """Why no call can succeed any more."""
         self._inner: Capabilities | None = None
         self._warnings: list[Warning] = []
+        self._due: dict[threading.Thread, KernelFault] = {}
+        """The faults that one caller noticed, by the caller who caused them and has yet to hear."""
 
     def interrupt(self) -> bool:
         if (link := self._link) and (names := " or ".join(link.launched)):
@@ -90,6 +95,26 @@ class WorkerSupervisor(FullDriver):
             _log.info("the subdevice did not close: %s", error)
         finally:
             self._shut("the isolated device is closed; open it again")
+        self._warnings += (
+            YarpgpuWarning(f"a kernel had failed before the device was closed: {fault}")
+            for fault in self._due.values()
+        )
+        self._due.clear()
+        self._give_warnings()
+
+    def _replace(self, fault: KernelFault) -> None:
+        """Give up the worker, and raise what is due to this caller. Returns if it has lost no launch."""
+        link, me = self._link, caller()
+        culprit = link.culprit() if link else None
+        self._abandon(str(fault))
+        if link is None or culprit is None or culprit is me or not culprit.is_alive():
+            raise _explained(fault) from None
+        self._due[culprit] = fault
+        if id(me) in link.callers:
+            raise DeviceError(
+                "the isolated device restarted after a fault of another thread or pipeline, and lost the "
+                f"launches and device arrays of this one; compute them again. The cause: {fault}"
+            ) from None
 
     def _ready(self) -> WorkerLink:
         """The worker in use, which after a failure means waiting for the next."""
@@ -182,6 +207,13 @@ class WorkerSupervisor(FullDriver):
 
 def supervised(method: Callable[Concatenate[_D, _P], _R]) -> Callable[Concatenate[_D, _P], _R]:
     """Decorates each method that uses the worker: a failure or an interrupted call replaces the worker."""
+    return guarded(method, raises_due=True)
+
+
+def guarded(
+    method: Callable[Concatenate[_D, _P], _R], *, raises_due: bool = False
+) -> Callable[Concatenate[_D, _P], _R]:
+    """`supervised`, for a method that must not raise an earlier fault."""
 
     @functools.wraps(method)
     def call(self: _D, /, *arguments: _P.args, **keywords: _P.kwargs) -> _R:
@@ -190,13 +222,17 @@ def supervised(method: Callable[Concatenate[_D, _P], _R]) -> Callable[Concatenat
                 self._refusal
                 or "the isolated device is in a call. A signal handler should raise, to stop it."
             )
+        if self._due and raises_due and (fault := self._due.pop(caller(), None)):
+            raise _explained(fault)
         try:
             self._busy = True
-            result = method(self, *arguments, **keywords)
+            while True:
+                try:
+                    result = method(self, *arguments, **keywords)
+                    break
+                except WorkerLost as lost:
+                    self._replace(lost.fault)
         except BaseException as error:
-            if isinstance(error, WorkerLost):
-                self._abandon(str(error.fault))
-                raise _explained(error.fault) from None
             if not isinstance(error, Error) or (self._link and not self._link.in_step):
                 # Only a kill stops a kernel, and keeps it from the caller's arrays.
                 self._abandon(f"a call was interrupted by {type(error).__name__}")

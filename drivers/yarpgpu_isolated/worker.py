@@ -62,7 +62,7 @@ class _Worker:
         driver = self._open(order)
         clock = self._board.clock if order.timeout else None
         progress = Progress(driver, clock, functools.partial(self._say, "done"))
-        operations = Operations(driver, progress, self._channel)
+        operations = Operations(driver, progress, self._channel, self._board.launcher)
         try:
             while True:
                 self._perform(driver, operations, progress, *self._wait(progress))

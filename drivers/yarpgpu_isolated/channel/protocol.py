@@ -42,10 +42,12 @@ class Order(NamedTuple):
 class Board:
     """The shared memory through which the two talk. Beside it is a socket pair, to pass descriptors."""
 
-    NBYTES = 2 * Mailbox.NBYTES + 8
+    NBYTES = 2 * Mailbox.NBYTES + 16
 
     def __init__(self, pages: Pages, *, create: bool) -> None:
         self.requests = Mailbox(pages, 0, create=create)
         self.reports = Mailbox(pages, Mailbox.NBYTES, create=create)
-        self.clock = np.asarray(pages).data[2 * Mailbox.NBYTES : self.NBYTES].cast("d")
+        self.clock = np.asarray(pages).data[self.NBYTES - 16 : self.NBYTES - 8].cast("d")
         """The worker writes the time of its last progress here, plus what it is allowed for slow work."""
+        self.launcher = np.asarray(pages).data[self.NBYTES - 8 : self.NBYTES].cast("Q")
+        """The worker writes here whose launches may be running, so that even its death has a culprit."""

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
+from yarpgpu.base.callers import working_for
 from yarpgpu.base.meter import Meter, active_meter
 from yarpgpu.compute import DeviceArray
 from yarpgpu.compute.memory.array import storage_of
@@ -30,6 +31,7 @@ class Runner:
     def run(self, wait_for_start: Callable[[], None]) -> None:
         """The body of the node's thread."""
         node = self.node
+        working_for.set(node.control.caller)
         try:
             self._start()
             wait_for_start()
@@ -81,6 +83,7 @@ class Runner:
 
     def finish_here(self) -> None:
         """Finish a guest whose sender has been abandoned."""
+        working_for.set(self.node.control.caller)
         self.node.move_here()
         self.finish()
 

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Sequence
 
+from yarpgpu.base.callers import caller, working_for
 from yarpgpu.compute.interface import IGPUDevice
 from yarpgpu.errors import ArgumentError, Error
 from yarpgpu.flow.engine import stalls
@@ -46,7 +47,8 @@ class Supervisor(Control):
         for node in nodes:
             node.wire()
         self._runners = {node: Runner(node) for node in nodes if not node.is_guest}
-        threading.Thread(target=self._run, name="yarpgpu-flow", daemon=True).start()
+        self.caller = threading.Thread(target=self._run, args=(caller(),), name="yarpgpu-flow", daemon=True)
+        self.caller.start()
         self.launched = True
 
     def _wait_for_start(self) -> None:
@@ -61,9 +63,9 @@ class Supervisor(Control):
         """After `fail`, stop the components' kernels and keep their threads from launching more."""
         self.gpu.interrupt(abandon=[*self._threads.values(), *self._left])
 
-    def _run(self) -> None:
+    def _run(self, starter: threading.Thread) -> None:
         try:
-            self._start()
+            self._start(starter)
         except Aborted:
             pass
         except BaseException as error:
@@ -80,8 +82,10 @@ class Supervisor(Control):
         finally:
             self.finished.set()
 
-    def _start(self) -> None:
+    def _start(self, starter: threading.Thread) -> None:
+        working_for.set(starter)
         self.faults.raise_pending()
+        working_for.set(None)
         if self.faults.restarts:
             self.faults.first_canary = self.faults.insist(lambda: self.gpu.empty(1))
         for node, runner in self._runners.items():

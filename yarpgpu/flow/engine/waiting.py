@@ -21,6 +21,9 @@ class Aborted(BaseException):
 class Control:
     """What all threads of one pipeline share."""
 
+    caller: threading.Thread
+    """Stands for them all, so that a device which others use too gives this pipeline its own faults."""
+
     def __init__(self, gpu: IGPUDevice, *, drops_faults: bool, patience: float) -> None:
         self.gpu = gpu
         self.faults = Faults(gpu, drops=drops_faults)
