@@ -183,7 +183,7 @@ def test_a_signal_leaves_the_frames_so_far(gpu, tmp_path, name, how):
         assert f"keeps the {len(bags.read(path)[RAW])} frames" in said
 
 
-@pytest.mark.ci_runs("db3|folder")
+@pytest.mark.ci_runs("db3")
 @pytest.mark.parametrize("name", [*FILES, "folder"])
 def test_a_full_disk_leaves_a_whole_bag(gpu, tmp_path, name):
     (tmp_path / "disk").mkdir()

@@ -1,13 +1,17 @@
 """Bags that other libraries have written."""
 
+import contextlib
 import shutil
+import sqlite3
 import struct
 import time
 
 import cv2
 import numpy as np
 import pytest
-from mcap.writer import CompressionType
+import yaml
+import zstandard
+from mcap.writer import CompressionType, IndexType, Writer
 from ros import bags
 from ros.bags import INFO, PERIOD, START, image, play, steady, write
 
@@ -204,6 +208,57 @@ def test_a_split_folder_without_metadata(gpu, tmp_path):
     with pytest.raises(ImageError, match=r"no metadata\.yaml.*ros2 bag reindex"):
         play(gpu, BagSource(tmp_path), got)
     assert [each.array[0, 0] for each in got] == [9, 10]
+
+
+def test_a_folder_whose_metadata_states_another_qos(gpu, tmp_path):
+    bags.record(gpu, np.zeros((3, 4, 4), np.uint8), BagSink(tmp_path / "a"))
+    about = yaml.safe_load((tmp_path / "a/metadata.yaml").read_text())
+    never = {"sec": 0, "nsec": 0}
+    qos = dict.fromkeys(("history", "depth", "reliability", "durability", "liveliness"), 1)
+    qos |= {name: dict(never) for name in ("deadline", "lifespan", "liveliness_lease_duration")}
+    (topic,) = about["rosbag2_bagfile_information"]["topics_with_message_count"]
+    topic["topic_metadata"]["offered_qos_profiles"] = yaml.dump(
+        [{**qos, "avoid_ros_namespace_conventions": False}]
+    )
+    (tmp_path / "a/metadata.yaml").write_text(yaml.dump(about))
+    assert len(play(gpu, BagSource(tmp_path / "a"))) == 3
+
+
+@pytest.mark.parametrize(
+    ("profile", "options"),
+    [("ros2", {"index_types": IndexType.CHUNK}), ("ros2", {"use_chunking": False}), ("ros1", {})],
+)
+def test_other_forms_of_mcap(gpu, tmp_path, profile, options):
+    with (tmp_path / "a.mcap").open("wb") as file:
+        writer, is_ros1 = Writer(file, **options), profile == "ros1"
+        writer.start(profile)
+        schema = writer.register_schema(
+            "sensor_msgs/Image" if is_ros1 else "sensor_msgs/msg/Image", f"{profile}msg", b""
+        )
+        channel = writer.register_channel("/cam", "ros1" if is_ros1 else "cdr", schema)
+        for n in (2, 1, 3):
+            if is_ros1:
+                data = struct.pack("<7I5sB2IB", 0, n, 0, 0, 1, 1, 5, b"mono8", 0, 1, 1, n)
+            else:
+                data = b"\0\1\0\0" + struct.pack("<3I4x3I6sBx2IB", n, 0, 1, 1, 1, 6, b"mono8", 0, 1, 1, n)
+                data = zstandard.compress(data) if n == 3 else data
+            writer.add_message(channel, n, data, n)
+        writer.finish()
+    assert [(each.time, each.array.item()) for each in play(gpu, BagSource(tmp_path / "a.mcap"))] == [
+        (2, 2),
+        (1, 1),
+        (3, 3),
+    ]
+
+
+def test_what_a_killed_recorder_left_in_sqlites_log(gpu, tmp_path):
+    bags.record(gpu, np.zeros((1, 4, 4), np.uint8), BagSink(tmp_path / "a.db3"))
+    with contextlib.closing(sqlite3.connect(tmp_path / "a.db3", isolation_level=None)) as database:
+        database.execute("PRAGMA journal_mode = WAL")
+        database.execute("INSERT INTO messages SELECT id + 1, topic_id, timestamp + 1, data FROM messages")
+        for suffix in ("", "-wal"):
+            shutil.copy(tmp_path / f"a.db3{suffix}", tmp_path / f"b.db3{suffix}")
+    assert len(play(gpu, BagSource(tmp_path / "b.db3"))) == 2
 
 
 def test_a_looping_bag_that_vanishes_leaves_a_whole_copy(gpu, tmp_path):

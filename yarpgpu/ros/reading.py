@@ -8,6 +8,8 @@ from collections.abc import Collection, Generator, Iterator
 from pathlib import Path
 from typing import Any
 
+import zstandard
+
 from yarpgpu.errors import ImageError
 from yarpgpu.media import files
 from yarpgpu.ros import library
@@ -39,14 +41,14 @@ class Bag:
         if path.is_dir():
             stored = (each for each in files.visible(path) if each.suffix in (".mcap", ".db3"))
             self.files = files.in_counting_order(stored)
-        self._is_indexed = True
         try:
             with self._reader() as reader:
                 self.nanoseconds = max(0, reader.duration - 1)
-                for connection in reader.connections:
+                for connection in _connections(reader):
                     self.counts[self._channel(connection)] += connection.msgcount
-            # The library would not see what a killed recorder has left in SQLite's log.
-            self._is_indexed = not any(Path(f"{file}-wal").exists() for file in self.files)
+                self._is_indexed = bool(getattr(reader, "compression_mode", None)) or all(
+                    map(_is_read_in_full, _storages(reader))
+                )
         except Exception as error:  # A damaged file raises nearly every kind.
             self._is_indexed = False
             if path.is_dir() and not self.files:
@@ -68,7 +70,7 @@ class Bag:
             return
         try:
             with self._reader() as reader:
-                wanted = [each for each in reader.connections if self._channel(each) in channels]
+                wanted = [each for each in _connections(reader) if self._channel(each) in channels]
                 with contextlib.closing(reader.messages(wanted)) as messages:
                     for connection, nanoseconds, data in messages:
                         yield Record(self._channel(connection), nanoseconds, data)
@@ -116,7 +118,27 @@ class Bag:
         return ImageError(f"{path} is damaged or cut off ({str(cause).rstrip('.')}); {remedy}")
 
 
+def _storages(reader: Any) -> list[Any]:
+    storage = getattr(reader, "storage", reader)
+    return getattr(storage, "storages", [storage])
+
+
+def _connections(reader: Any) -> list[Any]:
+    """Those of the files. The library skips, in silence, a topic whose QoS is unlike metadata.yaml's."""
+    return [each for storage in _storages(reader) for each in storage.connections]
+
+
+def _is_read_in_full(storage: Any) -> bool:
+    """The library sees neither SQLite's log, nor MCAP chunks that have no index of their messages."""
+    if storage.path.suffix == ".mcap":
+        return any(chunk.message_index_offsets for chunk in storage.chunks)
+    return not Path(str(storage.path) + "-wal").exists()
+
+
 def parsed(record: Record) -> Any:
+    data = record.data
+    if data.startswith(zstandard.FRAME_HEADER) and not record.channel.is_ros1:  # Only metadata.yaml says so.
+        data = zstandard.ZstdDecompressor().stream_reader(data).read()
     types = library.types(record.channel.is_ros1)
     parse = types.deserialize_ros1 if record.channel.is_ros1 else types.deserialize_cdr
-    return parse(record.data, record.channel.type)
+    return parse(data, record.channel.type)

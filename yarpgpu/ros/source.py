@@ -63,6 +63,7 @@ class BagSource(Recording[BagStamp]):
         super().__init__(path, type, frames, seconds, loop, speed)
         self._bag = bag = Bag(self._path)
         self._files, self._on_error = bag.files, on_error or self._raise_later
+        self._said: set[str] = set()
         self._images = self._choose(topic, (IMAGE, COMPRESSED), "image", "topic")
         self.topic = self._images[0].topic
         beside = messages.info_topic(self.topic)
@@ -176,7 +177,9 @@ class BagSource(Recording[BagStamp]):
 
     def _raise_later(self, error: ImageError) -> None:
         """To raise it now would abandon the frames that are under way."""
-        _log.error("%s", error)
+        if str(error) not in self._said:  # A loop meets it in each lap.
+            self._said.add(str(error))
+            _log.error("%s", error)
         control = node_of(self).control
         with control.lock:
             if not control.failed:
