@@ -36,7 +36,7 @@ class KitStep(NamedTuple):
     output_count: int = 1
     encoding: str | None = None
     """The result's, if it changes."""
-    maker: functools.partial[Operation] | None = None
+    maker: functools.partial[Any] | None = None
     """The function that made it, with every argument as a keyword."""
 
 
@@ -70,9 +70,9 @@ class KitOperation(Operation):
     def __setstate__(self, steps: tuple[Any, ...]) -> None:
         KitOperation.__init__(self, *steps)
 
-    def makers(self) -> list[functools.partial[Operation]]:
-        """For each step, a call that makes it again."""
-        return [step.maker or functools.partial(KitOperation, step) for step in self._steps]
+    def steps(self) -> list[tuple[Operation, functools.partial[Any] | None]]:
+        """Each step as an operation of its own, with the call that made it."""
+        return [(self if len(self._steps) == 1 else KitOperation(step), step.maker) for step in self._steps]
 
     def before(self, other: Operation) -> tuple[Operation, ...]:
         return (
