@@ -98,7 +98,9 @@ def compile_kernel(module: Module, variant: Variant, dump_folder: str = "") -> M
     """With `dump_folder`, also write the code there after each step."""
     dump = PassDump(dump_folder, variant) if dump_folder else None
     plan = make_plan(module, variant, dump.write_plan if dump else None)
-    text, described = emit(plan, converts_half=jit.converts_half())
+    text, described = emit(
+        plan, converts_half=jit.converts_half(), shuffles_in_pieces="+avx2" in jit.host()[2]
+    )
     if dump:
         dump.write_llvm(text)
     return described._replace(code=jit.compile_object(text))

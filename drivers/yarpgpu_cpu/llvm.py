@@ -85,9 +85,11 @@ TRUE, FALSE = constant(I1, 1), constant(I1, 0)
 class IrBuilder:
     """The body of one function, and the declarations that it needs."""
 
-    def __init__(self, *, converts_half: bool = False) -> None:
+    def __init__(self, *, converts_half: bool = False, shuffles_in_pieces: bool = False) -> None:
         self.converts_half = converts_half
         """Whether the processor converts between half and float: any AArch64, or an x86 with F16C."""
+        self.shuffles_in_pieces = shuffles_in_pieces
+        """Whether the processor has AVX2. See `emit/interleave.py`."""
         self.declarations: dict[str, str] = {}
         self.label = "start"
         """The block being written."""

@@ -1,5 +1,6 @@
 """The analyses find the fast forms in ordinary kernels. Losing one is only slow, so no other test tells."""
 
+import llvmlite.binding as llvm
 import numpy as np
 import pytest
 from cpu.verifier import verify
@@ -8,8 +9,10 @@ from loading import compile_program
 import yarpgpu
 from yarpgpu.driver import Target
 from yarpgpu.ptx.parser import parse
+from yarpgpu_cpu import jit
 from yarpgpu_cpu.binary import Variant
 from yarpgpu_cpu.compiler import make_plan
+from yarpgpu_cpu.emit.kernel import emit
 
 pytestmark = pytest.mark.usefixtures("compile_on")
 
@@ -108,6 +111,25 @@ def test_a_halved_index_is_no_gather_in_a_sweep(index):
 def test_neighbouring_bytes_are_gathered_as_one_word():
     plan = plan_of("const unsigned char* p = in + 3 * in[x]; out[x] = p[0] + p[2] * p[5] + p[w] * p[w + 1];")
     assert max((group.size, len(group.distances)) for group in plan.gathers.values()) == (8, 3)
+
+
+def test_a_loop_for_the_edges_leaves_the_rest_to_sweeps():
+    edges = 'if (y == 0) { _Pragma("unroll 1") for (int i = 0; i < w; i++) out[x] += in[i]; return; }'
+    plan = plan_of(edges + "out[y * w + x] = in[y * w + x];")
+    assert [len(groups) for groups in plan.sweeps.accesses.values()] == [2]
+
+
+@pytest.mark.parametrize(
+    "target", [("aarch64-linux-gnu", "generic", ""), ("x86_64-linux-gnu", "skylake-avx512", "+avx2")]
+)
+def test_the_fast_forms_compile_for_other_processors(target):
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    plan = plan_of(
+        "if (x < w) for (int c = 0; c < 3; c++) out[3 * x + c] = in[3 * x + c] + in[in[x >> 1] + c];"
+    )
+    text, _ = emit(plan, shuffles_in_pieces=bool(target[2]))
+    assert plan.sweeps and b"yarpgpu_load1" in jit.compile_object(text, target)
 
 
 def test_arithmetic_on_bytes_runs_in_narrow_lanes():

@@ -43,6 +43,15 @@ def test_halved_indices_that_start_anywhere(checked, skip):
         assert np.array_equal(launch(checked[1]["halves"], data, noise(h, w), w, h, skip), expected)
 
 
+@pytest.mark.parametrize("count", [2, 3, 4, 6, pytest.param(12, marks=pytest.mark.thorough)])
+@pytest.mark.parametrize("block", [(64, 1), (16, 1)])
+def test_channels_are_taken_apart_and_put_together(checked, count, block):
+    for w in 15, 200:
+        data = noise(w, count)
+        out = launch(checked[1][f"channels{count}"], data, data * 0, w, 1, block=block)
+        assert np.array_equal(out, data + 3 * np.roll(data[::-1], -1, 1))
+
+
 def test_a_row_from_a_table(checked):
     kernel, data, rows = checked[1]["by_row"], noise(3, 700), np.int32([2, -9999, 0])
     assert np.array_equal(launch(kernel, data, data * 0, 700, 3, rows), [data[2], data[1] * 0, data[0]])

@@ -7,6 +7,7 @@ region      one slice's way through the blocks, under masks
 values      each value as a scalar, a guarded scalar or a vector
 memory      loads and stores
 gathers     loads through addresses that follow no pattern
+interleave  the shuffles between pixels and vectors of their channels
 atomics     atomic operations
 machine     the state that all of these share
 warp        shuffles, votes and rendezvous

@@ -101,8 +101,11 @@ def _one_by_one(memory: MemoryWriter, numbers: IrValue) -> Iterator[IrValue]:
     """A vector's lanes as scalars. They go through memory, which is quicker than extracting each."""
     b, buffer = memory.b, memory.m.lane_buffer
     b.store(numbers, buffer, volatile=True)
-    for lane in range(numbers.type.lanes):
-        yield b.load(numbers.type.times(0), b.offset(buffer, lane * numbers.type.bits // 8), volatile=True)
+    bits, step = numbers.type.bits, 64 if numbers.type.bits < 32 else numbers.type.bits
+    for at in range(0, bits * numbers.type.lanes, step):
+        word = b.load(integer(step), b.offset(buffer, at // 8), volatile=True)
+        for shift in range(0, min(step, bits * numbers.type.lanes), bits):
+            yield b.resize(b.op("lshr", word, shift), bits)
 
 
 def gather_group(memory: MemoryWriter, first: Op, group: GatherGroup) -> None:

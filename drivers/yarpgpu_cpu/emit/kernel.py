@@ -16,7 +16,7 @@ from yarpgpu_cpu.emit.region import RegionWriter, cost
 from yarpgpu_cpu.emit.sweep_loop import SweepWriter
 from yarpgpu_cpu.emit.values import Values, size_of
 from yarpgpu_cpu.emit.warp import absent_lanes
-from yarpgpu_cpu.graph import BasicBlock, Var
+from yarpgpu_cpu.graph import Atom, BasicBlock, Const, Var, stored
 from yarpgpu_cpu.idioms import Cell, count, module_text, repeat
 from yarpgpu_cpu.llvm import FALSE, I1, I8, I32, I64, TRUE, IrBuilder, IrValue, constant, integer
 from yarpgpu_cpu.plan import SWEEP_LANES, CodeRegion, KernelPlan
@@ -25,9 +25,13 @@ _START, _FINISHED = -1, 2**31 - 1
 """Where a slice stands while slices take turns. Any other number is the index of a basic block."""
 
 
-def emit(plan: KernelPlan, *, converts_half: bool = False) -> tuple[str, MachineCode]:
+def emit(
+    plan: KernelPlan, *, converts_half: bool = False, shuffles_in_pieces: bool = False
+) -> tuple[str, MachineCode]:
     """The LLVM IR, and a MachineCode that lacks only its code."""
-    b = IrBuilder(converts_half=converts_half)
+    # Where bytes are only moved, LLVM does best by merging the loads' shuffles with the stores'.
+    shuffles_in_pieces &= not _only_moves(plan)
+    b = IrBuilder(converts_half=converts_half, shuffles_in_pieces=shuffles_in_pieces)
     m = VectorMachine(plan, b)
     m.write_prologue()
     _KernelWriter(m).write()
@@ -35,6 +39,17 @@ def emit(plan: KernelPlan, *, converts_half: bool = False) -> tuple[str, Machine
     sizes = m.lanes, plan.slicing.run, m.spill_bytes, m.window_bytes, m.local_slice_bytes
     described = MachineCode(b"", *sizes, list(m.windows.values()), m.variables, list(m.sites), plan.written)
     return module_text({"kernel": (head, b)}), described
+
+
+def _only_moves(plan: KernelPlan) -> bool:
+    def is_loaded(value: Atom) -> bool:
+        op = value.op if isinstance(value, Var) else None
+        if op and op.kind in ("zext", "sext", "trunc"):
+            return is_loaded(op.args[0])
+        return op.kind == "load" if op else isinstance(value, Const)
+
+    stores = (op for op in plan.kernel.ops() if op.kind in ("store", "stores"))
+    return all(is_loaded(value) for op in stores for _, *values in stored(op) for value in values)
 
 
 class _KernelWriter:

@@ -16,6 +16,7 @@ from yarpgpu_cpu.runtime import layout
 from yarpgpu_cpu.runtime.native import RARE_CALL
 
 _MAX_GATHERED_LANES = 1600
+_MAX_COLUMNS = 16
 STOPPED = "stopped"
 """The label at which the function returns after a fault or a request to stop."""
 
@@ -79,6 +80,12 @@ class VectorMachine:
         gathers = sum(op.detail.count for op in accesses if self.plan.shapes[op.args[0]] == VARYING)
         gathers -= sum(op.detail.count for group in self.plan.gathers.values() for op in group.distances)
         return (gathers + len(self.plan.gathers)) * self.lanes <= _MAX_GATHERED_LANES
+
+    @cached_property
+    def inlines_columns(self) -> bool:
+        """Whether few loads pick single bytes out of pixels. Each takes LLVM some milliseconds."""
+        loads = (op for op in self.plan.kernel.ops() if op.kind == "load" and op.detail.total == 1)
+        return sum(abs(self.plan.shapes[op.args[0]].stride or 0) > 2 for op in loads) <= _MAX_COLUMNS
 
     def _place_windows(self) -> int:
         """Local memory comes first, then static shared memory, then dynamic."""

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from yarpgpu_cpu.emit.interleave import call_for_column, load_columns, zipped
 from yarpgpu_cpu.emit.machine import CheckedAccess, LoadedBounds
 from yarpgpu_cpu.emit.values import Arm, Values
 from yarpgpu_cpu.graph import Atom, MemoryAccess, Op, Window, stored
@@ -26,7 +27,6 @@ from yarpgpu_cpu.llvm import (
     IrValue,
     constant,
     integer,
-    undefined,
     vector,
 )
 from yarpgpu_cpu.plan import UNIFORM, Course, LoadGroup
@@ -138,9 +138,14 @@ class MemoryWriter:
             (fits,) = self.values.either(
                 fits, lambda: [TRUE], lambda: [self._active_lanes_fit(address, access, stride)]
             )
-        return fits, lambda: self._load_run(CheckedAccess(b.offset(host, offset), 0, course), access, uniform)
+        return fits, lambda: self._load_run(
+            CheckedAccess(b.offset(host, offset), 0, course), access, uniform, alone=True
+        )
 
-    def _load_run(self, place: CheckedAccess, access: MemoryAccess, uniform: bool) -> list[IrValue]:
+    def _load_run(
+        self, place: CheckedAccess, access: MemoryAccess, uniform: bool, *, alone: bool = False
+    ) -> list[IrValue]:
+        """A load that is `alone` shares its check with no other, nor therefore its shuffles."""
         b, lanes, element = self.b, self.m.lanes, integer(8 * access.size)
         pointer, skew, (stride, period) = place
         elements = range(0, access.total, access.size)
@@ -148,12 +153,20 @@ class MemoryWriter:
             pointers = (b.offset(pointer, at) for at in elements)
             scalars = [b.load(element, at, volatile=access.volatile) for at in pointers]
             return scalars if uniform else [b.splat(scalar, lanes) for scalar in scalars]
-        low, span = extent(access, place.course, lanes)
-        rows = [[lane // period * stride + skew + at - low for lane in range(lanes)] for at in elements]
+        low, _ = extent(access, place.course, lanes)
         if not _is_wide(access, stride):
+            rows = ([lane // period * stride + at - low for lane in range(lanes)] for at in elements)
             return [self._gather(element, b.offset(pointer, vector(I64, row)), access) for row in rows]
-        whole = b.load(element.times(span // access.size), pointer, volatile=access.volatile)
-        return [b.shuffle(whole, None, [at // access.size for at in row]) for row in rows]
+        self._pin(access)
+        type_, count = element.times(lanes // period), abs(stride) // access.size
+        numbers = [(skew + at) // access.size for at in elements]
+        if alone and count > 2 and access.total == 1 and not self.m.inlines_columns:
+            columns = [call_for_column(b, pointer, type_, count, n, backwards=stride < 0) for n in numbers]
+        else:
+            columns = list(map(load_columns(b, pointer, type_, count, backwards=stride < 0), numbers))
+        self._pin(access)
+        stairs = [lane // period for lane in range(lanes)]
+        return [b.shuffle(each, None, stairs) for each in columns] if period > 1 else columns
 
     def precheck(self, group: LoadGroup) -> tuple[IrValue, dict[Op, CheckedAccess]]:
         """Whether all loads of a group may take their fast path, and where each then reads."""
@@ -181,7 +194,7 @@ class MemoryWriter:
         return gather(self.b, element, pointers)
 
     def _pin(self, access: MemoryAccess) -> None:
-        """The masked intrinsics have no volatile form; this keeps LLVM from moving or merging them."""
+        """Keep LLVM from moving or merging a volatile access that is not marked as one."""
         if access.volatile:
             self.b.statement('fence syncscope("singlethread") seq_cst')
 
@@ -260,7 +273,7 @@ class MemoryWriter:
         order = range(m.lanes) if stride > 0 else range(m.lanes - 1, -1, -1)
 
         def wide() -> None:
-            whole = _zip(b, [values.vector(operand) for operand in operands], order)
+            whole = zipped(b, [values.vector(operand) for operand in operands], backwards=stride < 0)
 
             def all_lanes() -> None:
                 b.store(whole, pointer, volatile=access.volatile)
@@ -395,14 +408,3 @@ def place_group(
 
 def _is_wide(access: MemoryAccess, stride: int) -> bool:
     return 0 < abs(stride) <= min(MAX_STRIDE, _MAX_SHUFFLED_ELEMENTS * access.size)
-
-
-def _zip(b: IrBuilder, vectors: list[IrValue], order: range) -> IrValue:
-    """One vector with each lane's elements side by side."""
-    lanes, total = len(order), len(vectors)
-    while len(vectors) > 1:
-        padded = vectors + [undefined(vectors[0].type)] * (len(vectors) % 2)
-        vectors = [
-            b.shuffle(x, y, range(2 * x.type.lanes)) for x, y in zip(padded[::2], padded[1::2], strict=True)
-        ]
-    return b.shuffle(vectors[0], None, [n * lanes + lane for lane in order for n in range(total)])

@@ -175,7 +175,12 @@ class Values:
     # Computing
 
     def _on_vectors(self, op: Op) -> Sequence[IrValue]:
-        b, args = self.b, [self.vector(arg) for arg in op.args]
+        b = self.b
+        if op.kind == "select" and self.shapes[op.args[0]] == UNIFORM:
+            # LLVM may build a vector of equal flags lane by lane.
+            args = [self.first(op.args[0]), *map(self.vector, op.args[1:])]
+        else:
+            args = [self.vector(arg) for arg in op.args]
         if op not in self.m.plan.narrowed:
             return evaluate(b, op, args)
         bits, signed, narrow = self.m.plan.narrowed[op]

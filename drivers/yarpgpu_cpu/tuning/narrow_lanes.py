@@ -33,6 +33,8 @@ def narrow_lanes(plan: KernelPlan) -> None:
             bits = op.results[0].bits
             if op.kind in ("sext", "zext", "trunc"):
                 bits = min(bits, width(op.args))
+            elif op.kind == "load" and plan.shapes[op.args[0]].stride in (2, 4):
+                bits = max(bits, 8 * (plan.shapes[op.args[0]].stride or 0))
             elif op in gathered:
                 bits = max(bits, 32)
             elif op.kind in _MODULAR | _ORDERED and (found := _narrowest(op, ranges, width(op.args))):

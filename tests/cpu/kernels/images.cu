@@ -25,6 +25,14 @@ KERNEL halves(const u8* in, u8* out, int w, int h, int skip) {
     out[y * w + x] = in[i & ~1] + 3 * in[i | 1] + 5 * in[y * w + (i >> 1)] + 7 * in[2 * w - (i >> 2)];
 }
 
+#define CHANNELS(N)                                                                                \
+    KERNEL channels##N(const u8* in, u8* out, int w, int h) {                                      \
+        PIXEL                                                                                      \
+        _Pragma("unroll") for (int c = 0; c < N; c++)                                              \
+            out[N * x + c] = in[N * x + c] + 3 * in[N * (w - 1 - x) + (c + 1) % N];                \
+    }
+CHANNELS(2) CHANNELS(3) CHANNELS(4) CHANNELS(6) CHANNELS(12)
+
 KERNEL by_row(const u8* in, u8* out, int w, int h, const int* rows) {
     PIXEL
     int row = rows[y];
