@@ -20,10 +20,10 @@ from harness import Case, measure, print_table, verdict
 from PIL import Image
 
 import yarpgpu
-from yarpgpu.cli.common.chain import ChainStep
 from yarpgpu.cli.runs.cluster import run_jobs
 from yarpgpu.cli.runs.jobs import Job
 from yarpgpu.ray import pool
+from yarpgpu.steps import ChainStep
 
 FILES, ROUNDS, EMPTY_ITEMS = 256, 3, 32_000
 NODE = {"num_cpus": 1, "num_gpus": 0, "object_store_memory": 100 << 20}

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from cli.footage import COMMAND, equal, gray, noise, pixels_of, room_for, run, save, snapshot
 
+from yarpgpu.cli.runs import inputs
 from yarpgpu.media import folders
 
 pytestmark = pytest.mark.usefixtures("scratch")
@@ -23,7 +24,7 @@ def test_files_decode_and_encode_at_once(monkeypatch):
 
         return wait_for_the_others
 
-    monkeypatch.setattr(folders, "Pictures", meeting(folders.Pictures))
+    monkeypatch.setattr(inputs, "Pictures", meeting(inputs.Pictures))
     monkeypatch.setattr(folders, "write_image", meeting(folders.write_image))
     save("in", images := noise(9))
     assert "Wrote 9 of 9" in run("bw", "in", "-o", "out", "--threads", "3")
@@ -31,8 +32,8 @@ def test_files_decode_and_encode_at_once(monkeypatch):
 
 
 def test_decoding_does_not_run_away_from_encoding(monkeypatch):
-    read, write, started, leads = folders.Pictures, folders.write_image, [], []
-    monkeypatch.setattr(folders, "Pictures", lambda *arguments: started.append(1) or read(*arguments))
+    read, write, started, leads = inputs.Pictures, folders.write_image, [], []
+    monkeypatch.setattr(inputs, "Pictures", lambda *arguments: started.append(1) or read(*arguments))
     monkeypatch.setattr(
         folders,
         "write_image",
@@ -92,7 +93,7 @@ def test_one_image_imports_nothing_for_many():
     command = [sys.executable, "-X", "importtime", *COMMAND[1:], "bw,copy", "in/f8.png", "-o", "b.png"]
     report = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     modules = {line.rpartition("|")[2].strip() for line in report.splitlines()}
-    assert "yarpgpu.cli.common.chain" in modules
+    assert "yarpgpu.cli.common.recipe" in modules
     assert not modules & {
         "av",
         "tqdm",

@@ -13,13 +13,13 @@ import pytest
 import yarpgpu
 from yarpgpu import ArgumentError, ProgramError
 from yarpgpu.cli import run
-from yarpgpu.cli.common.chain import ChainStep
 from yarpgpu.cli.runs import cluster
 from yarpgpu.cli.runs.jobs import Job
 from yarpgpu.program import build
 from yarpgpu.program.files import shipped_names
 from yarpgpu.ray import mapper
 from yarpgpu.ray.parcel import Parcel
+from yarpgpu.steps import ChainStep
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (3, 37, 219, 3), np.uint8)
 SHADE = """

@@ -13,12 +13,13 @@ import click
 
 import yarpgpu
 from yarpgpu.cli.common.arguments import parse_seconds, parse_size
-from yarpgpu.cli.common.chain import Chain, Option
-from yarpgpu.cli.common.options import ChainCommand, checked, load_chain
+from yarpgpu.cli.common.options import ChainCommand, checked, load_recipe
+from yarpgpu.cli.common.recipe import Option, Recipe
 from yarpgpu.cli.common.report import Failures, progress
 from yarpgpu.cli.common.signals import Signals
 from yarpgpu.cli.runs import stills
-from yarpgpu.cli.runs.jobs import Choices, Clip, Job, plan
+from yarpgpu.cli.runs.inputs import point_to_kit
+from yarpgpu.cli.runs.jobs import Choices, Clip, Job, Needs, plan
 from yarpgpu.dev.polydriver import as_property
 from yarpgpu.errors import ArgumentError, DeviceError, Error
 from yarpgpu.media import files
@@ -36,7 +37,18 @@ def _parse_rate(text: str) -> Any:
 @click.command("run", cls=ChainCommand)
 @click.argument("program", metavar="PROG")
 @click.argument("inputs", metavar="INPUT...", nargs=-1)
-@click.option("-o", "--output", metavar="OUTPUT", help="An image, a video, or a folder.")
+@click.option(
+    "-o",
+    "--output",
+    "outputs",
+    metavar="OUTPUT",
+    multiple=True,
+    help="An image, a video, or a folder. Several results get numbers, unless each has its own -o.",
+)
+@click.option("--input-size", callback=checked(parse_size), metavar="WxH", help="The size of raw frames.")
+@click.option(
+    "--input-step", type=click.IntRange(1), metavar="N", help="The bytes in a padded row of raw frames."
+)
 @click.option(
     "--format", "kind", metavar="SUFFIX", help="In a folder: png, npy, mp4... Default: as each input."
 )
@@ -78,15 +90,16 @@ def _parse_rate(text: str) -> Any:
 def command(
     program: str,
     inputs: tuple[str, ...],
-    output: str | None,
+    outputs: tuple[str, ...],
     device: str | Path,
     options: list[Option],
     **keywords: Any,
 ) -> None:
     """Run programs on images, folders, videos or a camera.
 
-    PROG is a file, a shipped program's name such as bw, or a chain such as gaussian,sobel. A program with two
-    inputs runs on each frame and the next or, given two folders or videos, on the frames that match.
+    PROG is a file, a shipped program's name such as bw, an operation such as 'median(5)', or a chain such as
+    gaussian,sobel or 'convert(nv12, rgb) | letterbox(640, 640) | mine.cu'. A program with two inputs runs on
+    each frame and the next or, given two folders or videos, on the frames that match.
 
     `yarpgpu run PIPELINE.ini` runs a whole pipeline.
     """
@@ -95,27 +108,33 @@ def command(
         if program.lower().endswith(".ini"):
             from yarpgpu.cli.runs.pipeline import run_pipeline
 
-            if any(map(_is_given, (*inputs, output, *options, *chosen._replace(frames=None, seconds=None)))):
+            if any(
+                map(_is_given, (*inputs, *outputs, *options, *chosen._replace(frames=None, seconds=None)))
+            ):
                 raise click.UsageError(
                     f"a pipeline takes only --device, --frames and --seconds; put the rest in {program}"
                 )
             source = click.get_current_context().get_parameter_source("device")
             given = None if source is click.core.ParameterSource.DEFAULT else device
             run_pipeline(Path(program), given, chosen.frames, chosen.seconds, failures, signals)
-        elif not inputs or output is None:
+        elif not inputs or not outputs:
             raise click.UsageError(
                 "Missing option '-o' / '--output'." if inputs else "Missing argument 'INPUT...'."
             )
-        elif "" in (*inputs, output):  # Path("") is the working folder.
+        elif "" in (*inputs, *outputs):  # Path("") is the working folder.
             raise click.UsageError("an INPUT or the OUTPUT is empty; give a path")
         else:
             with _open(device, chosen.ray) as gpu:
-                chain = load_chain(gpu, program, options)
-                _log.info("running %s on %s: %s", chain.name, gpu.name, gpu.capabilities.description)
-                work = _plan(chain, inputs, output, chosen)
-                _run_jobs(gpu, chain, [job for job in work if isinstance(job, Job)], device, chosen, failures)
+                recipe = load_recipe(gpu, program, options, chosen.flags)
+                _log.info("running %s on %s: %s", recipe.name, gpu.name, gpu.capabilities.description)
+                work = _plan(recipe, inputs, outputs, chosen)
+                if work:
+                    point_to_kit(recipe, work[0].inputs[0])
+                _run_jobs(
+                    gpu, recipe, [job for job in work if isinstance(job, Job)], device, chosen, failures
+                )
                 clips = [clip for clip in work if isinstance(clip, Clip)]
-                _run_clips(gpu, chain, clips, chosen, failures, signals)
+                _run_clips(gpu, recipe, clips, chosen, failures, signals)
     if failures.any:
         raise click.exceptions.Exit(1)
 
@@ -131,14 +150,18 @@ def _open(device: str | Path, ray: str | None) -> yarpgpu.IGPUDevice:
     return yarpgpu.open({key: config[key] for key in config if key.casefold() in IMAGE_KEYS})
 
 
-def _plan(chain: Chain, inputs: Sequence[str], output: str, chosen: Choices) -> list[Job | Clip]:
-    if chain.planar and (chosen.kind or Path(output).suffix).lower().removeprefix(".") != "npy":
+def _plan(recipe: Recipe, inputs: Sequence[str], outputs: Sequence[str], chosen: Choices) -> list[Job | Clip]:
+    is_data = recipe.ends_in("tensor", "histogram", "nms", "cloud", "sobel")
+    needs = Needs(recipe.input_count, recipe.output_count, recipe.takes_sequence, ".npy" if is_data else None)
+    limited = bool(chosen.frames or chosen.seconds)
+    work = plan([Path(name) for name in inputs], outputs, needs, chosen.kind, limited)
+    suffixes = {(getattr(job, "frame_suffix", None) or job.output.suffix).lower() for job in work}
+    if recipe.makes_data and suffixes - {".npy", ".raw"}:
+        what = "planes" if recipe.planar or recipe.ends_in("tensor") else "a table"
         raise ArgumentError(
-            f"{chain.programs[-1].name} makes planes, which no picture format holds; "
+            f"{recipe.steps[-1].program} makes {what}, which no picture format holds; "
             "write a .npy file, or a folder with --format npy"
         )
-    limited = bool(chosen.frames or chosen.seconds)
-    work = plan([Path(name) for name in inputs], output, chain.input_count, chosen.kind, limited)
     clips = [clip for clip in work if isinstance(clip, Clip)]
     has_camera = any(files.is_camera(path) for clip in clips if not clip.groups for path in clip.inputs)
     for names, applies, what in (
@@ -151,21 +174,30 @@ def _plan(chain: Chain, inputs: Sequence[str], output: str, chosen: Choices) -> 
             "cameras, and images that become a video",
         ),
         (("camera_size", "camera_format"), has_camera, "cameras"),
+        (
+            ("input_type", "input_size", "input_step"),
+            any(files.is_raw(path) for job in work for path in job.inputs),
+            "raw files, such as .nv12, .yuv and .raw",
+        ),
         (("ray",), not clips, "images and folders of them"),
     ):
         for name in names:
             if _is_given(getattr(chosen, name)) and not applies:
                 raise ArgumentError(f"--{name.replace('_', '-')} is only for {what}; leave it out")
-    for clip in clips:
-        if not (clip.makes_video or clip.frame_suffix) and (
+    for clip in (each for first in clips for each in (first, *first.others)):
+        if not (clip.makes_video or clip.frame_suffix or files.is_raw(clip.output)) and (
             chosen.frames != 1 or files.is_video(clip.output)
         ):
             raise ArgumentError(
                 f"{clip.output} cannot take the frames of {clip.inputs[-1]}; give -o a folder or one of "
                 f"{', '.join(files.WRITTEN_VIDEOS)}, or an image and --frames 1"
             )
-    wanted = [job for job in work if not (chosen.skip_existing and job.output.is_file())]
-    for folder in dict.fromkeys(map(_folder_of, wanted)):
+    wanted = [
+        job
+        for job in work
+        if not (chosen.skip_existing and all(each.output.is_file() for each in (job, *job.others)))
+    ]
+    for folder in dict.fromkeys(_folder_of(each) for job in wanted for each in (job, *job.others)):
         files.check_writable(folder)
     if len(wanted) < len(work):
         click.echo(f"Skipped {len(work) - len(wanted)} of {len(work)} files, which exist already", err=True)
@@ -179,7 +211,7 @@ def _folder_of(job: Job | Clip) -> Path:
 
 
 def _is_given(value: object) -> bool:
-    return value is not None and value is not False
+    return value is not None and value is not False and value != ""
 
 
 def _stops_all(error: object) -> bool:
@@ -188,7 +220,7 @@ def _stops_all(error: object) -> bool:
 
 def _run_jobs(
     gpu: yarpgpu.IGPUDevice,
-    chain: Chain,
+    recipe: Recipe,
     jobs: list[Job],
     device: str | Path,
     chosen: Choices,
@@ -196,7 +228,8 @@ def _run_jobs(
 ) -> None:
     if not jobs:
         return
-    files.make_folder(jobs[0].output.parent)
+    for output in jobs[0].outputs:
+        files.make_folder(output.parent)
     written = 0
     with progress("file", len(jobs)) as bar:
 
@@ -214,14 +247,14 @@ def _run_jobs(
             from yarpgpu.cli.runs.cluster import run_jobs
 
             gpu.close()  # A worker on this machine needs its memory.
-            outcomes = run_jobs(chosen.ray, chain.steps, device, jobs, chosen.convert)
+            outcomes = run_jobs(chosen.ray, recipe.steps, device, jobs, chosen.convert, chosen.raw)
             with contextlib.closing(outcomes):
                 for _, error in outcomes:
                     done(error)
         elif len(jobs) == 1:
-            stills.run_one(chain, jobs[0], done, chosen.convert)
+            stills.run_one(recipe, jobs[0], done, chosen.convert, chosen.raw)
         else:
-            stills.run_many(chain, jobs, done, chosen.convert, chosen.threads)
+            stills.run_many(recipe, jobs, done, chosen.convert, chosen.raw, chosen.threads)
     if len(jobs) > 1:
         folder = click.format_filename(jobs[0].output.parent)
         click.echo(f"Wrote {written} of {len(jobs)} files to {folder}", err=True)
@@ -229,7 +262,7 @@ def _run_jobs(
 
 def _run_clips(
     gpu: yarpgpu.IGPUDevice,
-    chain: Chain,
+    recipe: Recipe,
     clips: list[Clip],
     chosen: Choices,
     failures: Failures,
@@ -240,10 +273,11 @@ def _run_clips(
     from yarpgpu.cli.runs.clips import run_clip
     from yarpgpu.media import video
 
-    video.require()
+    if any(not clip.groups or each.makes_video for clip in clips for each in (clip, *clip.others)):
+        video.require()
     for clip in clips:
         try:
-            count = run_clip(gpu, chain, clip, chosen, failures, signals)
+            count = run_clip(gpu, recipe, clip, chosen, failures, signals)
         except Error as error:
             if _stops_all(error):
                 raise

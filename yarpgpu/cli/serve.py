@@ -12,12 +12,14 @@ import click
 
 import yarpgpu
 from yarpgpu.base.hostmemory import Array
-from yarpgpu.cli.common.chain import Chain, Option, sample
-from yarpgpu.cli.common.options import ChainCommand, load_chain
+from yarpgpu.base.pixels import PIXEL_TYPES
+from yarpgpu.cli.common.options import ChainCommand, load_recipe
+from yarpgpu.cli.common.recipe import Layout, Option, Recipe
 from yarpgpu.cli.common.signals import Signals
 from yarpgpu.errors import ArgumentError, KernelFault
 from yarpgpu.media import yarp_bindings as bindings
 from yarpgpu.media import yarp_images as images
+from yarpgpu.media.images.encodings import plain
 from yarpgpu.yarp.ports import POLL_SECONDS, Receiver, Sender, check_name
 
 _log = logging.getLogger(__name__)
@@ -29,12 +31,21 @@ _log = logging.getLogger(__name__)
     "--name", metavar="/NAME", help="The ports are /NAME/in and /NAME/out. Default: as the program."
 )
 @click.option("--strict", is_flag=True, help="Drop no image: wait for readers, and make senders wait.")
-def command(program: str, name: str | None, strict: bool, device: str | Path, options: list[Option]) -> None:
+def command(
+    program: str,
+    name: str | None,
+    strict: bool,
+    device: str | Path,
+    options: list[Option],
+    input_type: str | None,
+    flags: str,
+) -> None:
     """Run programs on the images of a YARP port, until Ctrl-C, SIGTERM or SIGHUP.
 
     PROG is as for `run`. Each result goes out with its image's envelope. A program with two inputs runs on
     each image and the next. If the device's config fixes w or h, images of other sizes are dropped with a
-    warning.
+    warning. Further results go to /NAME/out2 and so on. For a chain that takes any pixels, --input-type says
+    which arrive; the default is rgb.
     """
     stop = threading.Event()
     bindings.load()
@@ -45,30 +56,50 @@ def command(program: str, name: str | None, strict: bool, device: str | Path, op
         signals.winding_down(stop.set),
         yarpgpu.open(device) as gpu,
     ):
-        chain = load_chain(gpu, program, options)
-        name = Path(chain.steps[-1].program).stem if name is None else name
+        recipe = load_recipe(gpu, program, options, flags)
+        name = Path(recipe.steps[-1].program).stem if name is None else name
         prefix = check_name("/" + name.strip("/"))
-        taken = images.kind_named(chain.input_type, chain.name)
-        made = images.kind_holding(*chain.result_for(*sample(gpu, chain.input_type)))
-        if made is None or chain.planar:
-            raise ArgumentError(
-                f"the result of {chain.name} is no YARP image; end with a program that makes {images.NAMES}"
-            )
+        taken = images.kind_named(_input_type(recipe, input_type), recipe.name)
+        layouts = recipe.sample_results(taken.pixel)
+        made = [_kind_of(recipe, taken.pixel.name, *each) for each in enumerate(layouts)]
         receiver = stack.enter_context(contextlib.closing(Receiver(f"{prefix}/in", taken, strict=strict)))
-        sender = stack.enter_context(
-            contextlib.closing(Sender(f"{prefix}/out", made, strict=strict, stopping=stop.is_set))
-        )
+        senders: list[Sender] = []
+        for number, kind in enumerate(made, 1):
+            port = f"{prefix}/out{number if senders else ''}"
+            sender = Sender(port, kind, strict=strict, stopping=stop.is_set)
+            senders.append(stack.enter_context(contextlib.closing(sender)))
+        gives = (f"{each.name} gives {kind.pixel.name}" for each, kind in zip(senders, made, strict=True))
         click.echo(
-            f"Serving {chain.name} on {gpu.name}: {receiver.name} takes {taken.pixel.name}, "
-            f"and {sender.name} gives {made.pixel.name}",
+            f"Serving {recipe.name} on {gpu.name}: {receiver.name} takes {taken.pixel.name}, "
+            f"and {', and '.join(gives)}",
             err=True,
         )
-        count = _serve(chain, receiver, sender, stop.is_set, recovers=gpu.capabilities.recovers)
+        count = _serve(recipe, receiver, senders, stop.is_set, recovers=gpu.capabilities.recovers)
     click.echo(f"Served {count} images, and skipped {receiver.skipped} to keep up", err=True)
 
 
+def _input_type(recipe: Recipe, stated: str | None) -> str:
+    if not recipe.takes_sequence:
+        raise ArgumentError(f"{recipe.name} has inputs of different types; give each a port in an .ini file")
+    allowed = [name for name in recipe.input_types[0] if name in PIXEL_TYPES]
+    if stated and (stated not in allowed if allowed else PIXEL_TYPES[stated].is_yuv):
+        raise ArgumentError(f"{recipe.name} does not take {stated}; start with 'convert({stated}, rgb) |'")
+    return stated or next(iter(allowed), "rgb")
+
+
+def _kind_of(recipe: Recipe, given: str, number: int, layout: Layout) -> images.ImageKind:
+    pixel = recipe.result_type(layout, number, given)
+    if pixel and plain(pixel) != pixel:
+        return images.kind_named(pixel.name, f"the result of {recipe.name}")
+    if recipe.makes_data or not (kind := images.kind_holding(*layout, pixel)):
+        raise ArgumentError(
+            f"the result of {recipe.name} is no YARP image; end with a program that makes {images.NAMES}"
+        )
+    return kind
+
+
 def _serve(
-    chain: Chain, receiver: Receiver, sender: Sender, stopping: Callable[[], bool], *, recovers: bool
+    recipe: Recipe, receiver: Receiver, senders: list[Sender], stopping: Callable[[], bool], *, recovers: bool
 ) -> int:
     """A plain loop, since a pipeline's rings hold one size. YARP's threads receive and send meanwhile."""
     count, refused = 0, None
@@ -77,23 +108,25 @@ def _serve(
         if (received := receiver.read(POLL_SECONDS)) is None:
             continue
         image = received.pixels
-        recent = [*(old for old in recent if old.shape == image.shape), image][-chain.input_count :]
-        if len(recent) < chain.input_count:
+        recent = [*(old for old in recent if old.shape == image.shape), image][-recipe.input_count :]
+        if len(recent) < recipe.input_count:
             continue
         try:
-            layout = chain.result_for(image.shape, image.dtype)
+            layouts = recipe.results_for(image.shape, image.dtype)
         except ArgumentError as error:
             if image.shape != refused:
                 _log.warning("%s drops images: %s", receiver.name, error)
             refused = image.shape
             continue
         try:
-            chain(*recent, out=sender.prepare(*layout))
+            outs = tuple(sender.prepare(*each) for sender, each in zip(senders, layouts, strict=True))
+            recipe(*recent, out=outs if len(outs) > 1 else outs[0])
         except KernelFault as fault:
             if not recovers:
                 raise
             _log.warning("%s drops an image: %s", receiver.name, fault)
             continue
-        sender.write(received.envelope, count, received.timestamp)
+        for sender in senders:
+            sender.write(received.envelope, count, received.timestamp)
         count += 1
     return count

@@ -63,6 +63,16 @@ def is_video(path: Path, *, pipes: bool = True) -> bool:
     return is_camera(path) or (pipes and path.is_fifo() and suffix not in image_suffixes())
 
 
+def is_raw(path: Path) -> bool:
+    return path.suffix.lower() in RAW_SUFFIXES and not path.is_dir()
+
+
+def frames_in(folder: Path) -> list[Path]:
+    """The images of a folder, or else its raw files."""
+    suffixes = {path.suffix.lower() for path in visible(folder)}
+    return images_in(folder, raw=bool(suffixes & RAW_SUFFIXES) and not suffixes & image_suffixes())
+
+
 def images_in(folder: Path, *, raw: bool = False) -> list[Path]:
     """The raw files, or else the images. Only in a folder without others do .npy files count as images."""
     if raw:

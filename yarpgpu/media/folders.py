@@ -6,7 +6,7 @@ import collections
 import functools
 import logging
 import os
-from collections.abc import Callable, Generator, Iterable, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeAlias
@@ -14,11 +14,12 @@ from typing import TypeAlias
 from yarpgpu.base.hostmemory import Array
 from yarpgpu.errors import ImageError
 from yarpgpu.media.files import image_suffix, make_folder, refuse_overwrite
-from yarpgpu.media.images import Keep, Pictures, Raw, write_image
+from yarpgpu.media.images import Keep, Pictures, write_image
 
 _log = logging.getLogger(__name__)
 
 Getter: TypeAlias = Callable[[], Pictures]
+Opener: TypeAlias = Callable[[Path, Keep | None], Pictures]
 
 _MOST_THREADS = 16
 
@@ -30,9 +31,8 @@ def default_threads() -> int:
 
 def read_ahead(
     groups: Iterable[tuple[tuple[Path, ...], Keep | None]],
-    type: str | None,
+    openers: Sequence[Opener],
     threads: int | None = None,
-    raw: Raw | None = None,
 ) -> Generator[list[Getter], None, None]:
     """For each group of files in turn, yield functions that return their pictures or raise ImageError."""
     threads = threads or default_threads()
@@ -40,16 +40,16 @@ def read_ahead(
 
     # Each frame of a sequence is the second input of one group, and the first of the next.
     @functools.lru_cache(2)
-    def start(path: Path, keep: Keep | None) -> Getter:
+    def start(opener: Opener, path: Path, keep: Keep | None) -> Getter:
         if path.is_file():
-            return pool.submit(Pictures, path, type, keep, raw).result
+            return pool.submit(opener, path, keep).result
         # A pipe may block for ever, and only the main thread hears Ctrl-C.
-        return functools.cache(functools.partial(Pictures, path, type, keep, raw))
+        return functools.cache(functools.partial(opener, path, keep))
 
     started: collections.deque[list[Getter]] = collections.deque()
     try:
         for group, keep in groups:
-            started.append([start(path, keep) for path in group])
+            started.append([start(*each, keep) for each in zip(openers, group, strict=True)])
             if len(started) > threads:
                 yield started.popleft()
         while started:

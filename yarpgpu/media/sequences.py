@@ -15,8 +15,8 @@ from yarpgpu.base.hostmemory import Array
 from yarpgpu.base.pixels import pixel_type
 from yarpgpu.errors import ArgumentError, ImageError
 from yarpgpu.media.files import identity
-from yarpgpu.media.folders import read_ahead
-from yarpgpu.media.images import Keep, Raw, together
+from yarpgpu.media.folders import Opener, read_ahead
+from yarpgpu.media.images import Keep, Pictures, Raw, together
 from yarpgpu.media.video import DEFAULT_RATE, Stamp, Track
 
 _T = TypeVar("_T")
@@ -42,24 +42,28 @@ def read_images(
     result_shape: Callable[[Array], tuple[int, ...]] = np.shape,
     keep: Keep | None = None,
     raw: Raw | None = None,
+    openers: Sequence[Opener] = (),
 ) -> Generator[tuple[tuple[Array, ...], Stamp], None, None]:
     """Yield each group of files as frames, one for each page. With no `rate`, an animation keeps its pace.
 
     A group that is unreadable, or whose `result_shape` differs from the first, goes to `on_error` and leaves
-    a gap in the times.
+    a gap in the times. `openers`, one for each file of a group, replace `type` and `raw`.
     """
     track = Track.steady(rate or DEFAULT_RATE, len(groups))
     track.sources = {identity(path): path for group in groups for path in group}
     if rate is None and len(groups) == 1:
         track.ticks = math.lcm(track.ticks, 1000)
+    openers = openers or [lambda path, keep: Pictures(path, type, keep, raw)] * len(groups[0])
     first: tuple[int, ...] = ()
     reported, time = "", Fraction(0)
-    with contextlib.closing(read_ahead(((group, keep) for group in groups), type, threads, raw)) as decoded:
+    with contextlib.closing(read_ahead(((group, keep) for group in groups), openers, threads)) as decoded:
         for group, getters in zip(groups, decoded, strict=True):
             try:
                 for page, pictures in enumerate(together([get() for get in getters])):
                     arrays = tuple(picture.pixels for picture in pictures)
-                    for path, array in zip(group, arrays, strict=True):
+                    for path, array, opener in zip(group, arrays, openers, strict=True):
+                        if opener != openers[0]:
+                            continue
                         first = first or result_shape(array)
                         if result_shape(array) != first or array.shape != arrays[0].shape:
                             raise ImageError(

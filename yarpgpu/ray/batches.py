@@ -11,17 +11,21 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from yarpgpu.base.hostmemory import Array
+from yarpgpu.compute.chain import Operation
 from yarpgpu.compute.interface import IGPUDevice
+from yarpgpu.compute.program import AnyProgram
 from yarpgpu.config import Property
 from yarpgpu.dev import polydriver
 from yarpgpu.errors import ArgumentError
-from yarpgpu.program.load import StrPath
+from yarpgpu.program.load import StrPath, as_folders
 from yarpgpu.program.sources.source import macros
 from yarpgpu.ray.parcel import Parcel
+from yarpgpu.steps import ChainStep, chained, parse_steps
 
 
 class _Work(NamedTuple):
-    parcel: Parcel
+    steps: list[Parcel | ChainStep | Operation]
+    name: str
     device: str
     inputs: tuple[str, ...]
     output: str
@@ -32,7 +36,7 @@ class _Work(NamedTuple):
 
 
 def mapper(
-    program: StrPath,
+    program: StrPath | Operation,
     *,
     device: polydriver.Config = "auto",
     column: str | Sequence[str] = "image",
@@ -49,17 +53,19 @@ def mapper(
 ) -> type:
     """Return a class for Ray Data's `map_batches` that executes `program` on each image of a column.
 
+    `program` is a file, a chain as the command spells it, or operations of `yarpgpu.vision`.
+
     The program's files are read now, and travel with the class. Each actor opens `device` and loads them
-    once. `column` names two columns for a program with two inputs. The result replaces the first, unless
+    once. `column` names a column for each input of the program. The result replaces the first, unless
     `out_column` names another; other columns pass through. Sizes may differ from row to row. A refused image
     raises ArgumentError, and Ray Data's settings decide what follows.
 
     `fmad` is off, so that source gives the same floats on a GPU and on a CPU. The other arguments are those
-    of `load`, `bind` and `setargument`.
+    of `load`, `bind` and `setargument`. Those of the last two need a chain with just one program.
     """
     inputs = (column,) if isinstance(column, str) else tuple(column)
-    if len(inputs) not in (1, 2):
-        raise ArgumentError(f"mapper: column is {column!r}; name one column, or two")
+    if not inputs:
+        raise ArgumentError(f"mapper: column is {column!r}; name one column, or one for each input")
     binding = {
         "args": args,
         "out_shape": out_shape,
@@ -67,11 +73,37 @@ def mapper(
         "threads": threads,
         "block": block,
     }
-    parcel, config = Parcel.pack(program, include_dirs), polydriver.as_property(device).toString()
-    output = out_column or inputs[0]
+    steps, name = _packed(program, list(as_folders(include_dirs)))
+    programs = sum(isinstance(step, Parcel) for step in steps)
+    if programs != 1 and (variables or any(value is not None for value in binding.values())):
+        raise ArgumentError(
+            f"mapper: args, variables and the launch are for one program, and the chain has {programs}; "
+            "give an operation its values in parentheses, and each program a mapper of its own"
+        )
+    config, output = polydriver.as_property(device).toString(), out_column or inputs[0]
     return _class_for(
-        _Work(parcel, config, inputs, output, macros(defines), fmad, dict(variables or {}), binding)
+        _Work(steps, name, config, inputs, output, macros(defines), fmad, dict(variables or {}), binding)
     )
+
+
+def _packed(
+    program: StrPath | Operation, include_dirs: Sequence[StrPath]
+) -> tuple[list[Parcel | ChainStep | Operation], str]:
+    """The steps, and a name for them."""
+    if isinstance(program, Operation):
+        from yarpgpu.vision.operation import KitOperation
+
+        if not isinstance(program, KitOperation):
+            raise ArgumentError(f"mapper: {program.name} holds a loaded program; pass the chain as text")
+        return [program], program.name.replace("|", "_")
+    steps = parse_steps(program) if isinstance(program, str) else []
+    if not steps:
+        return [Parcel.pack(program, include_dirs)], Path(program).stem
+    for step in steps:
+        if step.values is not None:
+            step.operation()  # A mistake shows now, and not on a worker.
+    packed = [Parcel.pack(step.program, include_dirs) if step.values is None else step for step in steps]
+    return [*packed], "_".join(Path(step.program).stem for step in steps)
 
 
 def open_on_worker(device: str) -> IGPUDevice:
@@ -95,10 +127,7 @@ class _Mapper(metaclass=_MapperClass):
         work = self._work
         self.gpu = open_on_worker(work.device)
         try:
-            program = work.parcel.load(self.gpu, defines=work.defines, fmad=work.fmad)
-            for name, value in work.variables.items():
-                self.gpu.setargument(program, name, value)
-            self._program = program.bind(**work.binding)
+            program = self._program = chained([*map(self._load, work.steps)])
             if program.input_count != len(work.inputs):
                 raise ArgumentError(
                     f"{program.name} takes {program.input_count} images, but column is {work.inputs}; "
@@ -107,6 +136,15 @@ class _Mapper(metaclass=_MapperClass):
         except BaseException:
             self.gpu.close()
             raise
+
+    def _load(self, step: Parcel | ChainStep | Operation) -> AnyProgram:
+        if not isinstance(step, Parcel):
+            return step.operation() if isinstance(step, ChainStep) else step
+        work = self._work
+        program = step.load(self.gpu, defines=work.defines, fmad=work.fmad)
+        for name, value in work.variables.items():
+            self.gpu.setargument(program, name, value)
+        return program.bind(**work.binding)
 
     def __call__(self, batch: Mapping[str, Any]) -> dict[str, Any]:
         work = self._work
@@ -123,7 +161,7 @@ class _Mapper(metaclass=_MapperClass):
 
 def _class_for(work: _Work) -> type:
     # Ray's progress and statistics show the class's name.
-    return _MapperClass(f"yarpgpu_{Path(work.parcel.program).stem}", (_Mapper,), {"_work": work})
+    return _MapperClass(f"yarpgpu_{work.name}", (_Mapper,), {"_work": work})
 
 
 def _as_column(results: list[Array]) -> Array:

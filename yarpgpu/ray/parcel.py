@@ -78,7 +78,12 @@ class Parcel(NamedTuple):
         return b".entry" not in data or bool(_FUSABLE.search(data))
 
     def load(
-        self, gpu: IGPUDevice, *, defines: Mapping[str, Any] | None = None, fmad: bool = True
+        self,
+        gpu: IGPUDevice,
+        *,
+        defines: Mapping[str, Any] | None = None,
+        fmad: bool = True,
+        options: str = "",
     ) -> Program:
         """`fmad` is for source only: a compiled program runs as it was built, and so needs no compiler."""
         if not self.files:
@@ -96,6 +101,7 @@ class Parcel(NamedTuple):
                     defines=defines,
                     fmad=fmad or not self.is_source or self.program.endswith(_GLSL),
                     include_dirs=folders,
+                    options=options,
                 )
             except ProgramError as error:
                 raise ProgramError(with_senders_paths(str(error))) from None

@@ -23,9 +23,9 @@ from ray.cluster_utils import Cluster
 
 import yarpgpu
 from yarpgpu.cli import main
-from yarpgpu.cli.common.chain import ChainStep
 from yarpgpu.cli.runs import cluster as on_cluster
 from yarpgpu.ray import mapper, pool
+from yarpgpu.steps import ChainStep
 
 NODE = {"num_cpus": 1, "object_store_memory": 100 << 20, "include_log_monitor": False}
 INVERT = """

@@ -13,17 +13,20 @@ from typing import Any
 import click
 
 import yarpgpu
+from yarpgpu.base.pixels import pixel_type
 from yarpgpu.cli.common.arguments import numbers, parse_size
-from yarpgpu.cli.common.chain import Chain, Option, UnknownOption, parse_steps
+from yarpgpu.cli.common.recipe import Option, Recipe, UnknownOption
 from yarpgpu.errors import ArgumentError
+from yarpgpu.program.files import shipped_names
+from yarpgpu.steps import operations, parse_steps, signature_of
 
 _PROGRAM_OPTION = re.compile(r"--(?:([^=]+)\.)?([A-Za-z_][\w:-]*)(?:=(.*))?", re.DOTALL)
 
 
 class ChainCommand(click.Command):
-    """Adds --device, --arg, --size, and options named after the programs' parameters and variables.
+    """Adds the common options, and those named after the steps' parameters and variables.
 
-    The callback gets `device`, as `yarpgpu.open` takes it, and `options` for `load_chain`.
+    The callback gets `device`, as `yarpgpu.open` takes it, `input_type`, and the rest for `load_recipe`.
     """
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
@@ -46,11 +49,27 @@ class ChainCommand(click.Command):
             ),
             click.Option(
                 ["--size"],
-                callback=checked(parse_size),
+                callback=checked(lambda text: text if text.isdigit() else "{}x{}".format(*parse_size(text))),
                 metavar="WxH",
                 help="The output's size, for resize and the like.",
             ),
+            click.Option(
+                ["--input-type"],
+                callback=checked(lambda text: pixel_type(text).name),
+                metavar="TYPE",
+                help="The pixels of a .yuv or .raw file, or of the input port: i420, bgr, mono16...",
+            ),
+            click.Option(
+                ["--options", "flags"], default="", metavar="FLAGS", help="Flags for the compiler of sources."
+            ),
         ]
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Shipped programs"):
+            formatter.write_text(", ".join(sorted(shipped_names())))
+        with formatter.section("Operations of the camera kit, as in 'resize(640x480) | median(3)'"):
+            for name in operations():
+                formatter.write_text(signature_of(name))
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         own = {name: p for p in self.get_params(ctx) if isinstance(p, click.Option) for name in p.opts}
@@ -73,15 +92,16 @@ class ChainCommand(click.Command):
         size = ctx.params.pop("size", None)
         ctx.params["options"] = [
             *(Option(None, "arg", text) for text in ctx.params.pop("arg", None) or ()),
-            *([Option(None, "size", "{}x{}".format(*size))] if size else []),
+            *([Option(None, "size", size)] if size else []),
             *found,
         ]
         return rest
 
 
-def load_chain(gpu: yarpgpu.IGPUDevice, programs: str, options: list[Option]) -> Chain:
+def load_recipe(gpu: yarpgpu.IGPUDevice, text: str, options: list[Option], flags: str) -> Recipe:
+    steps = [s if s.program in shipped_names() else s._replace(flags=flags) for s in parse_steps(text)]
     try:
-        return Chain(gpu, parse_steps(programs), options)
+        return Recipe(gpu, steps, options)
     except UnknownOption as error:
         raise click.UsageError(str(error)) from None
 
@@ -92,7 +112,7 @@ def checked(parse: Callable[[str], Any]) -> Callable[[click.Context, click.Param
     def callback(context: click.Context, option: click.Parameter, text: str | None) -> Any:
         try:
             return None if text is None else parse(text)
-        except ValueError as error:
+        except (ValueError, ArgumentError) as error:
             raise click.BadParameter(str(error)) from None
 
     return callback

@@ -10,24 +10,31 @@ from pathlib import Path
 
 import yarpgpu
 from yarpgpu.base.messages import warn
-from yarpgpu.cli.common.chain import Chain, ChainStep
+from yarpgpu.cli.common.recipe import Recipe
 from yarpgpu.cli.runs import stills
 from yarpgpu.cli.runs.jobs import Job
 from yarpgpu.dev.polydriver import as_property
 from yarpgpu.errors import ArgumentError
+from yarpgpu.media.images import Raw
 from yarpgpu.ray import pool
 from yarpgpu.ray.parcel import Parcel, with_senders_paths
+from yarpgpu.steps import ChainStep
 
 
 def run_jobs(
-    address: str, steps: Sequence[ChainStep], device: str | Path, jobs: Sequence[Job], convert: bool
+    address: str,
+    steps: Sequence[ChainStep],
+    device: str | Path,
+    jobs: Sequence[Job],
+    convert: bool,
+    raw: Raw | None = None,
 ) -> Generator[tuple[Job, str | None], None, None]:
     """Yield each job, in any order, with None or with what went wrong. Closing this ends the work."""
-    parcels = {step.program: Parcel.pack(step.program) for step in steps}
+    parcels = {step.program: Parcel.pack(step.program) for step in steps if step.values is None}
     config = as_property(device).toString()
-    items = [Job(tuple(path.absolute() for path in job.inputs), job.output.absolute()) for job in jobs]
+    items = list(map(_absolute, jobs))
     with _marker_in(items[0].output.parent) as marker, pool.joined(address):
-        prepare = functools.partial(_prepare, steps, parcels, Path(marker.name), convert)
+        prepare = functools.partial(_prepare, steps, parcels, Path(marker.name), convert, raw=raw)
         with contextlib.closing(pool.spread(items, config, prepare)) as outcomes:
             for index, outcome in outcomes:
                 job = jobs[index]
@@ -37,6 +44,11 @@ def run_jobs(
                         "run it without --ray to see why"
                     )
                 yield job, outcome
+
+
+def _absolute(job: Job) -> Job:
+    inputs = tuple(path.absolute() for path in job.inputs)
+    return Job(inputs, job.output.absolute(), tuple(map(_absolute, job.others)))
 
 
 def _marker_in(folder: Path) -> tempfile._TemporaryFileWrapper[bytes]:
@@ -54,6 +66,7 @@ def _prepare(
     convert: bool,
     gpu: yarpgpu.IGPUDevice,
     is_mixed: bool,
+    raw: Raw | None = None,
 ) -> Callable[[Job], str | None]:
     if not marker.exists():
         raise ArgumentError(
@@ -66,11 +79,11 @@ def _prepare(
             "workers; run its source, or build it with `yarpgpu build --no-fmad`"
         )
     # With fmad, a result would depend on whether a GPU or a core happened to compute it.
-    chain = Chain(gpu, steps, load=lambda name: parcels[name].load(gpu, fmad=False))
+    recipe = Recipe(gpu, steps, load=lambda s: parcels[s.program].load(gpu, fmad=False, options=s.flags))
 
     def do(job: Job) -> str | None:
         errors: list[object] = []
-        stills.run_one(chain, job, errors.append, convert)
+        stills.run_one(recipe, job, errors.append, convert, raw)
         return None if errors[0] is None else with_senders_paths(str(errors[0]))
 
     return do

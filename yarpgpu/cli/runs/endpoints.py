@@ -57,6 +57,7 @@ def _video_source(where: IniSetting, section: IniSection, context: EndpointConte
         size=section.parsed("size", parse_size),
         fps=section.parsed("fps", parse_rate),
         format=section.text("format"),
+        step=section.count("step"),
         on_error=context.failures,
     )
     return Endpoint(source, (path,), files.is_live(path))
@@ -65,14 +66,16 @@ def _video_source(where: IniSetting, section: IniSection, context: EndpointConte
 def _folder_source(where: IniSetting, section: IniSection, context: EndpointContext) -> Endpoint:
     source = FolderSource(
         where.path,
-        context.type or "rgb",
+        context.type,
+        size=section.parsed("size", parse_size),
+        step=section.count("step"),
         fps=section.parsed("fps", parse_rate) or 30,
         frames=_least(section.count("frames"), context.frames),
         seconds=_least(section.parsed("seconds", parse_seconds), context.seconds),
         exact=context.exact,
         on_error=context.failures,
     )
-    suffixes = files.image_suffixes()
+    suffixes = {".npy", *files.RAW_SUFFIXES, *files.image_suffixes()}
     images = (path for path in files.visible(where.path) if path.suffix.lower() in suffixes)
     return Endpoint(source, (where.path, *images))
 
@@ -84,7 +87,9 @@ def _video_sink(where: IniSetting, section: IniSection, context: EndpointContext
         )
     files.check_writable(where.path.parent)
     fps, codec, crf = section.parsed("fps", parse_rate), section.text("codec"), section.count("crf", 0)
-    sink = VideoSink(where.path, fps=fps, codec=codec, crf=crf, exact=not section.flag("convert"))
+    sink = VideoSink(
+        where.path, type=context.type, fps=fps, codec=codec, crf=crf, exact=not section.flag("convert")
+    )
     return Endpoint(sink, (where.path,))
 
 
@@ -95,7 +100,7 @@ def _folder_sink(where: IniSetting, section: IniSection, context: EndpointContex
             f"{suffix} holds pictures, but this sink gets planes or other data; write `format npy`"
         )
     files.check_writable(where.path)
-    sink = FolderSink(where.path, suffix, skip_existing=section.flag("skip_existing"))
+    sink = FolderSink(where.path, suffix, type=context.type, skip_existing=section.flag("skip_existing"))
     return Endpoint(sink, tuple(files.written_over(where.path, suffix)))
 
 

@@ -8,20 +8,23 @@ from __future__ import annotations
 
 import difflib
 import graphlib
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
 import click
+import numpy as np
 
 import yarpgpu
 from yarpgpu import flow
-from yarpgpu.base.pixels import PIXEL_TYPES
+from yarpgpu.base.pixels import PIXEL_TYPES, pixel_type
 from yarpgpu.cli.common import arguments
-from yarpgpu.cli.common.chain import Chain, ChainStep, Layout, sample
+from yarpgpu.cli.common.recipe import Layout, Option, Recipe, sample
 from yarpgpu.cli.common.report import Failures, progress
 from yarpgpu.cli.common.signals import Signals
 from yarpgpu.cli.runs.endpoints import SINKS, SOURCES, Endpoint, EndpointContext, Maker
+from yarpgpu.cli.runs.inputs import InputReader
 from yarpgpu.cli.runs.sections import IniSection, IniSetting, choose, plain_key, pointing_at, read_sections
 from yarpgpu.compute.program import state_of
 from yarpgpu.errors import Error
@@ -30,8 +33,13 @@ from yarpgpu.flow.engine.joins import Join
 from yarpgpu.flow.engine.ring import Policy
 from yarpgpu.flow.stages.consecutive import Consecutive
 from yarpgpu.media import files
+from yarpgpu.media.images.encodings import USUAL, Coding
+from yarpgpu.steps import ChainStep, parse_steps
+
+_log = logging.getLogger(__name__)
 
 _REFRESH_SECONDS = 0.2
+_TABLE: Layout = (1, 6), np.dtype(np.float32)
 _OWN_KEYS = ("device", "slots", "on_fault")
 _SECTION_KEYS = {
     *(*SOURCES, "frames", "seconds", "fps", "codec"),
@@ -127,15 +135,11 @@ class _Output(NamedTuple):
     node: Node
     layout: Layout
     """The shape and dtype that a frame of the device's size has here."""
+    type: str | None
+    """None for data that is no picture."""
+    coding: Coding | None
+    """What the source's YUV means. None if only its frames can tell."""
     planar: bool = False
-
-    @property
-    def type(self) -> str | None:
-        shape, dtype = self.layout
-        channels = None if self.planar or len(shape) not in (2, 3) else (*shape, 1)[2]
-        return next(
-            (p.name for p in PIXEL_TYPES.values() if (p.dtype, p.channels) == (dtype, channels)), None
-        )
 
 
 class _Builder:
@@ -177,10 +181,16 @@ class _Builder:
         tolerance = section.parsed("tolerance", arguments.parse_seconds)
         return _given(slots=section.count("slots"), join=join, tolerance=tolerance), links
 
-    def _load(self, section: IniSection) -> Chain:
+    def _load(self, section: IniSection) -> Recipe:
         gpu, named = self._pipe.gpu, section.need("program", "bw")
         if len(named.words) > 1:
-            raise named.place("a stage has one program; give each a [stage], or quote a path that has spaces")
+            raise named.place(
+                "a stage has one program or chain; join steps with |, or put the whole in quotes"
+            )
+        with pointing_at(named.place):
+            steps = parse_steps(named.word, named.file.parent)
+        if len(steps) > 1 or steps[0].values is not None:
+            return self._load_chain(section, named, steps)
         with pointing_at(named.place):
             program = gpu.load(named.path if named.path.exists() else named.word)
         size = section.parsed("size", arguments.parse_size) or ()
@@ -200,49 +210,91 @@ class _Builder:
                 arguments.check(gpu, program, text)
             texts.append(text)
         with pointing_at(named.place):
-            return Chain(gpu, [ChainStep(named.word, tuple(texts), size)], load=lambda name: program)
+            return Recipe(gpu, [ChainStep(named.word, tuple(texts), size)], load=lambda step: program)
+
+    def _load_chain(self, section: IniSection, named: IniSetting, steps: list[ChainStep]) -> Recipe:
+        """The section's other keys are as the command's options, such as `threshold.level 4`."""
+        options = []
+        for setting in section.settings:
+            step, _, name = setting.key.rpartition(".")
+            is_size = name == "size" and len(setting.words) == 2
+            options.append(Option(step or None, name, ("x" if is_size else ",").join(setting.words)))
+        with pointing_at(named.place):
+            recipe = Recipe(self._pipe.gpu, steps, options, folder=named.file.parent)
+        if recipe.for_each:
+            raise named.place(f"{recipe.for_each.name} would run on each input; give it a [stage] of its own")
+        return recipe
 
     def _add_source(self, section: IniSection) -> None:
         wanted = (
-            self._programs[stage].input_type
+            self._programs[stage].input_types[index]
             for stage in self._graph.receivers(section)
             if stage.kind == "stage"
+            and (index := self._graph.senders[stage].index(section)) < self._programs[stage].input_count
         )
-        stated = section.choice("type", PIXEL_TYPES)
-        type = stated or next(wanted, "rgb")
+        reader = InputReader(next(wanted, ("rgb",)))
+        where = next((each for each in section.settings if plain_key(each.key) in ("video", "folder")), None)
+        stated = section.parsed("type", lambda text: pixel_type(text).name)
+        with pointing_at(where.place if where else section.place):
+            type: str | None = stated or (reader.type_for(where.path) if where else reader.nearest(None))
+        type = None if reader.types == ("table",) and not stated else type
         slots = section.count("slots")
         endpoint = self._endpoint(section, SOURCES, type, exact=not stated)
         self.is_live |= endpoint.is_live
         node = self._pipe.add(endpoint.component, name=section.name, slots=slots)
-        self._outputs[section] = _Output(node, sample(self._pipe.gpu, type))
+        coding: Coding | None = USUAL
+        if type and PIXEL_TYPES[type].is_yuv and endpoint.paths and files.is_video(endpoint.paths[0]):
+            from yarpgpu.media.video.reader import first_frame
+
+            coding = None if endpoint.is_live else first_frame(endpoint.paths[0])[1]
+        layout = sample(self._pipe.gpu, type) if type else _TABLE
+        self._outputs[section] = _Output(node, layout, type, coding)
 
     def _add_stage(self, section: IniSection, options: dict[str, Any], links: list[dict[str, Any]]) -> None:
-        chain, senders = self._programs[section], self._graph.senders[section]
-        place = self._graph.links[section].place
-        (program,) = chain.programs
-        if len(senders) > program.input_count:
-            raise place(
-                f"{program.name} has {program.input_count} input, and gets {len(senders)}; name fewer"
+        recipe, senders = self._programs[section], self._graph.senders[section]
+        place, first = self._graph.links[section].place, self._outputs[senders[0]]
+        count = recipe.input_count
+        if len(senders) > count:
+            raise place(f"{recipe.name} has {count} input, and gets {len(senders)}; name fewer")
+        if len(senders) < count and (count > 2 or not recipe.takes_sequence):
+            raise place(f"{recipe.name} has {count} inputs, and gets {len(senders)}; name one for each")
+        if recipe.output_count > 1:
+            raise section.place(
+                f"{recipe.name} has {recipe.output_count} outputs, and a stage sends one; "
+                "use `yarpgpu run` without a pipeline file, which writes them all"
             )
         for sender in senders:
             if self._outputs[sender].planar:
-                raise place(f"{sender} makes planes, and {program.name} takes pixels; send them to a sink")
+                raise place(f"{sender} makes planes, and {recipe.name} takes pixels; send them to a sink")
+        if first.coding is None and recipe.takes_yuv and "matrix" not in (recipe.steps[0].values or ()):
+            _log.warning("%s takes live YUV to be BT.601; state convert's matrix and full_range", section)
         try:
-            layout = chain.result_for(*self._outputs[senders[0]].layout)
+            recipe.follow(first.coding or USUAL, senders[0])
+            if recipe.has_kit and first.type:
+                (layout,) = recipe.sample_results(PIXEL_TYPES[first.type])
+            else:
+                (layout,) = recipe.results_for(*first.layout)
         except Error as error:
             raise place(f"{section} cannot follow {senders[0]}: {error}") from error
-        if len(senders) == 2:
-            shape, dtype = self._outputs[senders[1]].layout
-            with pointing_at(place):
-                second = state_of(program).fragment.input_format(1, state_of(program).settings())
-                second.check(dtype, (*shape, 1)[2], str(senders[1]))
+        program = recipe.program
+        for number, sender in enumerate(senders):
+            if number and isinstance(program, yarpgpu.Program):
+                shape, dtype = self._outputs[sender].layout
+                with pointing_at(place):
+                    form = state_of(program).fragment.input_format(number, state_of(program).settings())
+                    form.check(dtype, (*shape, 1)[2], str(sender))
         with pointing_at(section.place):
-            if len(senders) < program.input_count:
+            if len(senders) < count:
                 node = self._pipe.add(Consecutive(program), name=section.name, **options)
             else:
                 node = self._pipe.stage(program, name=section.name, **options)
         self._connect(section, node, links)
-        self._outputs[section] = _Output(node, layout, chain.planar)
+        pixel = recipe.result_type(layout, 0, first.type)
+        if pixel and pixel.is_yuv and recipe.coding != (first.coding or USUAL):
+            _log.warning("%s changes the YUV's matrix or range, but sinks go by the source's", section)
+        self._outputs[section] = _Output(
+            node, layout, pixel.name if pixel else None, first.coding, recipe.planar
+        )
 
     def _add_sink(self, section: IniSection, links: list[dict[str, Any]]) -> None:
         sender, *others = self._graph.senders[section]

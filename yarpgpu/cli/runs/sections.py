@@ -21,6 +21,11 @@ Place: TypeAlias = Callable[[str], ConfigError]
 
 _FLAGS = {"": True, "true": True, "yes": True, "on": True, "1": True}
 _FLAGS |= dict.fromkeys(("false", "no", "off", "0"), False)
+# The .ini syntax would take a chain's parentheses and commas for its own, so a chain gets quotes.
+_BARE_CHAIN = re.compile(
+    r"""^([ \t]*program[ \t=]+)(?![ \t='])(?=[^\n#;]*(?:\w\(|\|))([^\n"#;]*[^\s"#;])(?=\s*$|[ \t]+[#;])""",
+    re.MULTILINE | re.IGNORECASE,
+)
 
 
 class IniSetting(NamedTuple):
@@ -162,6 +167,9 @@ class _Loader(IniLoader):
         self.sections: dict[str, IniSection] = {}
         self._allowed = kinds
         self._latest = self.top
+
+    def read_text(self, text: str, origin: str = "") -> None:
+        super().read_text(_BARE_CHAIN.sub(r'\1"\2"', text), origin)
 
     def _open_group(self, names: list[str], fail: Place) -> list[Value]:
         kind, name = names[0].lower(), names[-1]

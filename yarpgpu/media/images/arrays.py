@@ -26,6 +26,8 @@ class Raw(NamedTuple):
 
     size: Sequence[int]
     step: int | None = None
+    type: str | None = None
+    """The stored type, if that is not the one to read as."""
 
 
 def named_type(suffix: str) -> PixelType | None:
@@ -42,7 +44,7 @@ def recode(array: Array, source: PixelType, target: PixelType, keep: Keep | None
 
 
 def read_raw(path: Path, pixel: PixelType | None, raw: Raw | None, keep: Keep | None) -> Iterator[Picture]:
-    stored = named_type(path.suffix) or pixel
+    stored = named_type(path.suffix) or (PIXEL_TYPES[raw.type] if raw and raw.type else pixel)
     if raw is None or stored is None or (path.suffix.lower() == ".yuv" and stored.name == "rgb"):
         raise ImageError('a raw file needs its pixel type and size, as in type="nv12", size=(1920, 1080)')
     if not isinstance(raw.size, tuple | list) or len(raw.size) != 2:

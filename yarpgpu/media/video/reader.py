@@ -13,13 +13,15 @@ from typing import Any, TypeAlias
 import av
 
 from yarpgpu.base.hostmemory import Array
+from yarpgpu.base.pixels import PixelType
 from yarpgpu.errors import ImageError
 from yarpgpu.media.files import identity, is_camera, is_live
 from yarpgpu.media.images import pixel_type
+from yarpgpu.media.images.encodings import Coding
 from yarpgpu.media.video import DEFAULT_RATE, Camera, Stamp, Track, damage, ffmpeg, fields, live
 from yarpgpu.media.video.clock import Clock
 from yarpgpu.media.video.livesound import Listener
-from yarpgpu.media.video.pictures import Unpacker, colour_of
+from yarpgpu.media.video.pictures import Unpacker, colour_of, has_alpha
 
 _log = logging.getLogger(__name__)
 
@@ -48,6 +50,17 @@ def read_video(
         if not began:
             raise
         on_error(error)
+
+
+def first_frame(path: Path) -> tuple[PixelType, Coding]:
+    """The gray, RGB or RGBA type that holds a file's frames whole, and the coding of its YUV."""
+    with ffmpeg.explaining(f"cannot read {path}", "check the file"), ffmpeg.open_file(path) as container:
+        for frame in container.decode(_video_stream(container)):
+            parts, name = frame.format.components, frame.format.name
+            kind = "rgba" if has_alpha(frame) else "mono" if len(parts) == 1 else "rgb"
+            depth = "_float" if "grayf" in name else "16" if parts[0].bits > 8 else ""
+            return pixel_type(kind + depth), colour_of(frame).coding
+    raise ImageError(f"{path} holds no frame that can be decoded; check what wrote it")
 
 
 class _Reader:
