@@ -4,6 +4,7 @@
 #pragma yarpgpu output rgb
 #pragma yarpgpu access streaming
 #pragma yarpgpu threads rounded
+#pragma yarpgpu channel_order any
 
 __kernel void FragmentProgram(int w, int h, __global const uchar* in, __global uchar* out)
 {

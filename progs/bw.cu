@@ -5,6 +5,7 @@
 
 extern "C" __device__ const char yarpgpu_input[] = "rgb";
 extern "C" __device__ const char yarpgpu_output[] = "rgb";
+extern "C" __device__ const char yarpgpu_channel_order[] = "any";
 extern "C" __device__ const char yarpgpu_access[] = "streaming";
 // Several turns of the loop for each thread, so that the bus carries reads and writes at once.
 extern "C" __device__ const char yarpgpu_pixels_per_thread[] = "64";

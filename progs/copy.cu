@@ -1,16 +1,15 @@
 // Copies the image. Start a program of your own from this one.
 
+#include <yarpgpu/vision.cuh>
+
+using namespace yarpgpu::vision;
+
 extern "C" __device__ const char yarpgpu_input[] = "rgb";
 extern "C" __device__ const char yarpgpu_output[] = "rgb";
 extern "C" __device__ const char yarpgpu_access[] = "streaming";
+extern "C" __device__ const char yarpgpu_channel_order[] = "any";
 
 extern "C" __global__ void FragmentProgram(int w, int h, const unsigned char* in, unsigned char* out)
 {
-    size_t pixels = (size_t)w * h, stride = (size_t)blockDim.x * gridDim.x;
-    for (size_t i = (size_t)blockIdx.x * blockDim.x + threadIdx.x; i < pixels; i += stride) {
-        unsigned char r = in[3 * i], g = in[3 * i + 1], b = in[3 * i + 2];
-        out[3 * i] = r;
-        out[3 * i + 1] = g;
-        out[3 * i + 2] = b;
-    }
+    map_pixels(out, w * h, [](Pixel<u8, 3> rgb) { return rgb; }, Image<u8, 3>{w, h, in});
 }

@@ -3,6 +3,7 @@
 
 #pragma yarpgpu input rgb
 #pragma yarpgpu output rgb
+#pragma yarpgpu channel_order any
 
 uniform sampler2D image;
 in vec2 uv;

@@ -3,6 +3,7 @@
 
 #pragma yarpgpu input rgb
 #pragma yarpgpu output rgb
+#pragma yarpgpu channel_order any
 
 #include "pixels.glsl"
 

@@ -9,13 +9,15 @@
 #pragma yarpgpu output_size arguments
 #pragma yarpgpu output_coverage full
 #pragma yarpgpu threads rounded
+#pragma yarpgpu channel_order any
 
 enum { BACKGROUND = 114 };  // The gray that the YOLO detectors are trained with.
 
-// size * numerator / denominator, rounded, and kept between 1 and limit.
+// size * numerator / denominator, with halves to the even side as in Ultralytics, and from 1 to limit.
 int scaled(int size, int numerator, int denominator, int limit)
 {
-    return clamp(((long)size * numerator + denominator / 2) / denominator, 1L, (long)limit);
+    long product = (long)size * numerator, whole = product / denominator;
+    return clamp(whole + (2 * (product - whole * denominator) + (whole & 1) > denominator), 1L, (long)limit);
 }
 
 __kernel void FragmentProgram(int out_w, int out_h, int w, int h, __global const uchar* in, __global float* out)

@@ -6,6 +6,7 @@
 #pragma yarpgpu output rgb_float
 #pragma yarpgpu output_layout planar
 #pragma yarpgpu output_size arguments
+#pragma yarpgpu channel_order any
 #pragma kernel FragmentProgram(out_w, out_h, w, h, uint8 image, planes)
 
 #include "bilinear.glsl"
@@ -28,10 +29,11 @@ ivec3 pixel_at(int x, int y)
     return ivec3(byte_at(i), byte_at(i + 1), byte_at(i + 2));
 }
 
-// size * numerator / denominator, rounded, and kept between 1 and limit.
+// size * numerator / denominator, with halves to the even side as in Ultralytics, and from 1 to limit.
 int scaled(int size, int numerator, int denominator, int limit)
 {
-    return int(clamp(quotient(double(size) * numerator + denominator / 2, denominator), 1, limit));
+    double product = double(size) * numerator, whole = min(quotient(product, denominator), limit);
+    return clamp(int(whole) + int(2 * (product - whole * denominator) + (int(whole) & 1) > denominator), 1, limit);
 }
 
 void main()

@@ -1,17 +1,18 @@
 // Keeps the pixels whose red is at least 200, and makes the others black.
 
+#include <yarpgpu/vision.cuh>
+
+using namespace yarpgpu::vision;
+
 extern "C" __device__ const char yarpgpu_input[] = "rgb";
 extern "C" __device__ const char yarpgpu_output[] = "rgb";
 extern "C" __device__ const char yarpgpu_access[] = "streaming";
 
 extern "C" __global__ void FragmentProgram(int w, int h, const unsigned char* in, unsigned char* out)
 {
-    size_t pixels = (size_t)w * h, stride = (size_t)blockDim.x * gridDim.x;
-    for (size_t i = (size_t)blockIdx.x * blockDim.x + threadIdx.x; i < pixels; i += stride) {
-        unsigned char r = in[3 * i], g = in[3 * i + 1], b = in[3 * i + 2];
-        bool passes = r >= 200;
-        out[3 * i] = passes ? r : 0;
-        out[3 * i + 1] = passes ? g : 0;
-        out[3 * i + 2] = passes ? b : 0;
-    }
+    auto pass = [](Pixel<u8, 3> rgb) {
+        int mask = rgb[0] >= 200 ? 255 : 0;
+        return Pixel<u8, 3>{{rgb[0] & mask, rgb[1] & mask, rgb[2] & mask}};
+    };
+    map_pixels(out, w * h, pass, Image<u8, 3>{w, h, in});
 }

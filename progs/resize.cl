@@ -7,6 +7,7 @@
 #pragma yarpgpu output_size arguments
 #pragma yarpgpu output_coverage full
 #pragma yarpgpu threads rounded
+#pragma yarpgpu channel_order any
 
 __kernel void FragmentProgram(int out_w, int out_h, int w, int h, __global const uchar* in, __global uchar* out)
 {

@@ -4,6 +4,7 @@
 #pragma yarpgpu input rgb
 #pragma yarpgpu output rgb
 #pragma yarpgpu output_size arguments
+#pragma yarpgpu channel_order any
 #pragma kernel FragmentProgram(out_w, out_h, w, h, image, colour)
 
 #include "bilinear.glsl"

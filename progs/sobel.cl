@@ -5,6 +5,7 @@
 #pragma yarpgpu output rgb
 #pragma yarpgpu output_coverage full
 #pragma yarpgpu threads rounded
+#pragma yarpgpu channel_order any
 
 __kernel void FragmentProgram(int w, int h, __global const uchar* in, __global uchar* out)
 {

@@ -5,6 +5,7 @@
 #pragma yarpgpu access streaming
 #pragma yarpgpu threads rounded
 #pragma yarpgpu default_args 128
+#pragma yarpgpu channel_order any
 
 __kernel void FragmentProgram(int level, int w, int h, __global const uchar* in, __global uchar* out)
 {

@@ -4,6 +4,7 @@
 #pragma yarpgpu input rgb
 #pragma yarpgpu output rgb
 #pragma yarpgpu default_args 128
+#pragma yarpgpu channel_order any
 #pragma kernel FragmentProgram(level, w, h, image, colour)
 
 #include "pixels.glsl"

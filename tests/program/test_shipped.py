@@ -1,12 +1,15 @@
 """The shipped programs, against NumPy, on every device."""
 
+from fractions import Fraction
 from pathlib import Path
 
 import numpy as np
 import pytest
 from loading import load_program
+from PIL import Image
 from program.samples import CPU
 
+import yarpgpu
 from yarpgpu import ArgumentError, progs
 from yarpgpu.program import build
 from yarpgpu.program.containers import portable
@@ -62,8 +65,8 @@ def bilinear(image, width, height):
 
 def letterbox(image, width, height):
     h, w, _ = image.shape
-    scale = min(width / w, height / h)
-    fit_w, fit_h = (max(1, int(size * scale + 0.5 + 1e-9)) for size in (w, h))
+    scale = min(Fraction(width, w), Fraction(height, h))
+    fit_w, fit_h = (max(1, round(size * scale)) for size in (w, h))
     left, top = (width - fit_w) // 2, (height - fit_h) // 2
     canvas = np.full((height, width, 3), 114.0)
     canvas[top : top + fit_h, left : left + fit_w] = bilinear(image, fit_w, fit_h)
@@ -160,6 +163,19 @@ def test_letterbox(gpu, sizes, width, height):
         result = gpu.execute(program, image)
         assert result.dtype == np.float32
         np.testing.assert_allclose(result, letterbox(image, width, height), rtol=0, atol=BILINEAR_ERROR / 255)
+
+
+def test_letterbox_rounds_a_half_as_ultralytics_does(gpu):
+    planes = gpu.execute(gpu.load("letterbox"), np.zeros((721, 1280, 3), np.uint8), args=(640, 640))
+    assert np.flatnonzero(planes[0, :, 0] == 0)[[0, -1]].tolist() == [140, 499]
+
+
+def test_only_a_program_that_tells_red_from_blue_refuses_bgr(device_config):
+    with yarpgpu.open(f"{device_config} (type bgr)") as gpu:
+        picture = Image.fromarray(noise(9, 5))
+        np.testing.assert_array_equal(gpu.execute(gpu.load("copy"), picture), picture)
+        with pytest.raises(ArgumentError, match=r"declares rgb pixels, but the device has \(type bgr\)"):
+            gpu.execute(gpu.load("pass-red"), noise(9, 5))
 
 
 @pytest.mark.parametrize(("name", "shape"), [("resize", (10, 20, 3)), ("letterbox", (3, 10, 20))])

@@ -268,7 +268,9 @@ def test_a_users_kernel_can_include_the_header(gpu):
     using namespace yarpgpu::vision;
     __global__ void shift(int w, int h, const u8* in, u8* out) {
         Image<u8, 3> image{w, h, in};
-        each_pixel(w, h, [&](int x, int y) { put(Packed<u8>{w, h, out}, x, y, Gray<>()(sample(image, x + 2.f, y + 0.f))); });
+        each_pixel(w, h, [&](int x, int y) {
+            put(Packed<u8>{w, h, out}, x, y, Gray<>()(sample(image, x + 2.f, y + 0.f)));
+        });
     }""")
     expected = np.pad(cv2.cvtColor(FRAME, cv2.COLOR_RGB2GRAY)[:, 2:], [(0, 0), (0, 2)])
     np.testing.assert_array_equal(gpu.execute(shift, FRAME), expected)

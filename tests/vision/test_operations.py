@@ -1,7 +1,7 @@
 """Every operation against OpenCV, and against the bytes that a GPU gave.
 
-`RECORD_KIT=FILE pytest -m gpu tests/vision/test_operations.py` appends a GPU's hashes to that file. Sorted, it is
-gpu_hashes.txt. `WHOLE_KIT=1` tries every pixel type and every tiling on the cpu driver too, which takes an hour.
+`RECORD_KIT=FILE pytest -m gpu tests/vision/test_operations.py` appends a GPU's hashes to that file, and
+gpu_hashes.txt is such a file, sorted. `WHOLE_KIT=1` tries every pixel type and tiling on the cpu driver too.
 """
 
 import os
@@ -48,7 +48,7 @@ def run(device, name, kind, size):
 
 
 def _shares():
-    """A kernel takes the cpu driver a second or two to compile, so each case gets one pixel type and one tiling."""
+    """The cpu driver takes long to compile so many kernels, so each case gets one pixel type and tiling."""
     for number, (name, case) in enumerate(CASES.items()):
         if os.environ.get("WHOLE_KIT"):
             yield from (

@@ -16,6 +16,7 @@ from yarpgpu.compute.image.frames import AnyArray
 from yarpgpu.compute.image.layouts import lie_alike, ordinal
 from yarpgpu.compute.image.settings import DEFAULT_SIDE, Settings
 from yarpgpu.compute.launch.plan import Layout
+from yarpgpu.compute.launch.prepared import Launch
 from yarpgpu.compute.memory.array import DeviceArray, Shape
 from yarpgpu.compute.memory.values import parse_dtype, parse_shape
 from yarpgpu.compute.session.session import Session
@@ -70,6 +71,10 @@ class Operation(ABC):
     def result_type(self, given: PixelType | None, result: Layout) -> PixelType | None:
         wanted = self.encoding_after(given and given.encoding), result.dtype, (*result.shape, 1, 1)[2]
         return next((p for p in PIXEL_TYPES.values() if (p.encoding, p.dtype, p.channels) == wanted), None)
+
+    def last_launch(self, gpu: Device) -> Launch | None:
+        """The launch that did all of the last `run` on this device, if it can take a like call by itself."""
+        return None
 
     def parts(self) -> tuple[Operation, ...]:
         return (self,)

@@ -131,9 +131,8 @@ def _result_type(
     program: ProgramState, roles: Roles, image: Any, first: AnyArray, result: Layout
 ) -> PixelType | None:
     """As declared, or else that of an input with the result's shape."""
-    if program.fragment.declared_output or (first.shape, first.dtype) != result:
-        return program.fragment.declared_output
-    return type_of(image) or program.fragment.input_format(0, program.settings(), roles).pixel
+    given = type_of(image) or program.fragment.input_format(0, program.settings(), roles).pixel
+    return program.fragment.output_type(given) or (given if (first.shape, first.dtype) == result else None)
 
 
 def _launch_for(

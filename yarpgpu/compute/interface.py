@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from yarpgpu.compute.code.watch import stop_watching
 from yarpgpu.compute.execute import execute
 from yarpgpu.compute.image.settings import DEFAULT_SIDE, Settings, chosen_compiler, wants_checks, whole_number
 from yarpgpu.compute.launch.graph import Graph
+from yarpgpu.compute.launch.prepared import Launch
 from yarpgpu.compute.launch.structs import Fields, Struct
 from yarpgpu.compute.memory.array import (
     DeviceArray,
@@ -65,6 +67,7 @@ class IGPUDevice:
         self._settings = Settings.from_config(config)
         self._target = replace(driver.capabilities.target, compiler=chosen_compiler(config))
         self._session = Session(driver, name, checks=wants_checks(config))
+        self._repeats: WeakKeyDictionary[Operation, tuple[Settings, Launch | None]] = WeakKeyDictionary()
 
     @property
     def name(self) -> str:
@@ -201,10 +204,20 @@ class IGPUDevice:
                 state = self._check_program(prog, "execute")
                 state.series.is_used = True
                 return execute(state, self._settings, images, out, args)
+            if args is not None:
+                raise ArgumentError(
+                    f"{prog.name} takes no args=; bind a program's values before you chain it"
+                )
+            settings, launch = self._repeats.get(prog) or (None, None)
+            if launch and settings is self._settings and images:
+                result = launch.execute(images, out, ())
+                if result is not None:
+                    return result
             self._session.check_open()
-        if args is not None:
-            raise ArgumentError(f"{prog.name} takes no args=; bind each program's values before you chain it")
-        return chain.execute(self, self._session, self._settings, prog, images, out)
+            settings = self._settings
+        result = chain.execute(self, self._session, settings, prog, images, out)  # It may compile.
+        self._repeats[prog] = settings, prog.last_launch(self)
+        return result
 
     def stream(
         self,

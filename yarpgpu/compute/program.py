@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from yarpgpu.base.messages import describe
+from yarpgpu.base.pixels import PIXEL_TYPES
 from yarpgpu.compute.chain import Device, Operation
 from yarpgpu.compute.code.watch import Watch, watch_of
 from yarpgpu.compute.execute import explain
@@ -231,7 +232,7 @@ class _Link(Operation):
         return self._program.launch_key
 
     def encoding_after(self, encoding: str | None) -> str | None:
-        declared = state_of(self._program).fragment.declared_output
+        declared = state_of(self._program).fragment.output_type(PIXEL_TYPES.get(encoding or ""))
         return declared.encoding if declared else encoding
 
     def results_for(self, layouts: Sequence[Layout]) -> list[Layout]:

@@ -44,6 +44,8 @@ def convert(source: str, target: str, *, matrix: str = "bt601", full_range: bool
         frame, order = _unpacked(frame, given, Picture(width, height, 3, dtype))
         if order == "yuv" and wanted.encoding == "mono":
             return frame.mapped(Struct("Channels", (0,)), 0, channels=1)
+        if given.is_bayer and wanted.encoding == "mono":
+            return frame.mapped(Struct("Gray", (0, 14)), 5, channels=1)
         if order == "yuv" and not wanted.is_yuv:
             frame, order = frame.mapped(Struct("YuvToRgb", colours), 6), "rgb"
         if order == "mono" and wanted.is_yuv:

@@ -172,11 +172,8 @@ def _kernel(choice: _Choice, machine: Machine, source: int, result: int) -> KitK
 
     width, height = group.result.width * spread, group.result.height
     unit = sink.layout.dtype.itemsize * (group.result.channels // spread if sink.name == "Packed" else 1)
-    word = math.gcd(16, tile.columns * unit)
-    writes = "ELEMENTS"
-    if has_words and group.is_sink_aligned and width * unit % word == 0:
-        writes = "STAGED" if tile.is_staged and tile.columns * unit > word else "WORDS"
-    arguments = sink.layout.dtype, writes, *sink.arguments
+    has_words &= group.is_sink_aligned and width * unit % math.gcd(16, tile.columns * unit) == 0
+    arguments = sink.layout.dtype, has_words, *sink.arguments
     declare("out", Struct(sink.name, arguments, (Slot(result, sink.layout.dtype, True),)), group.result)
 
     first = min(math.ceil(margin / tile.columns), width // tile.columns)

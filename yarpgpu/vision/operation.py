@@ -13,6 +13,7 @@ import numpy as np
 from yarpgpu.compute.chain import ANY_PIXELS, Device, Operation, inputs_of_series, layout_of
 from yarpgpu.compute.image.frames import AnyArray
 from yarpgpu.compute.launch.plan import Layout
+from yarpgpu.compute.launch.prepared import Launch
 from yarpgpu.compute.memory.array import DeviceArray, allocate
 from yarpgpu.compute.session.session import Session
 from yarpgpu.errors import ArgumentError, ProgramError
@@ -105,7 +106,13 @@ class KitOperation(Operation):
             for slot, out in zip(results, outs, strict=False):
                 work.slots[slot] = layout_of(out)
             schedule = _remember(schedules, key, Schedule(gpu, session, kernels, work.slots, results))
+        if placings.count(Placing()) == len(placings):
+            schedules[None] = schedule
         return schedule.run(gpu, arrays, outs, on_device=isinstance(inputs[0], DeviceArray))
+
+    def last_launch(self, gpu: Device) -> Launch | None:
+        schedule = self._schedules.get(gpu, {}).pop(None, None)
+        return schedule and schedule.only_launch
 
     def plan(
         self,

@@ -99,6 +99,9 @@ class Schedule:
         self._tables: dict[Table, DeviceArray] = {}
         self._launches = [self._prepare(gpu, kernel) for kernel in kernels]
         self._is_one_trip = len(kernels) == 1 or session.capabilities.host_is_device
+        launch, _, *used = self._launches[0]
+        is_whole = len(kernels) == 1 and used == [[*range(len(used[0]))], results]
+        self.only_launch = launch if is_whole and not session.capabilities.recovers else None
 
     def has_lost_tables(self) -> bool:
         return self._session.capabilities.recovers and any(each.lost for each in self._tables.values())

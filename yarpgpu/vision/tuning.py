@@ -17,7 +17,6 @@ class Tile(NamedTuple):
     columns: int
     rows: int
     block: tuple[int, int]
-    is_staged: bool = False
     is_tuned: bool = True
 
 
@@ -37,25 +36,25 @@ class Machine(NamedTuple):
 def _gpu_tiles(
     source: Picture, stages: Sequence[Stage], sink: Sink, spread: int, is_aligned: bool
 ) -> Iterator[Tile]:
-    """A thread moves at least 16 bytes at once, except where its neighbours' bytes are not next to them."""
+    """A thread writes up to 16 bytes of a row. With more, each store of a warp has gaps, and is slower."""
     kinds, names = {stage.kind for stage in stages}, {stage.struct.name for stage in stages}
     result = stages[-1].result if stages else source
-    narrowest = min(source.dtype.itemsize, sink.layout.dtype.itemsize)
-    widest = max(source.bpp, result.bpp) // spread
+    unit = result.bpp // spread if sink.name == "Packed" else result.dtype.itemsize
+    columns = 1 << max(16 // max(unit, source.dtype.itemsize), 1).bit_length() - 1
     if is_aligned and "sample" not in kinds:
         if "turn" in kinds:
-            yield Tile(4, 4, (8, 16))
-        elif "Median" in names:
-            yield Tile(4, 2, (32, 4))
-        elif names & {"Across", "Down"}:
-            yield Tile(8 if widest <= 2 else 4, 4, (32, 4))
+            yield Tile(4, 4, (16, 8))
         elif "shrink" in kinds:
             yield Tile(4, 1, (32, 8))
+        elif names & {"Across", "Down", "Median"}:
+            is_light = unit <= 2 and "Median" not in names and max(stage.step for stage in stages) == 1
+            is_tall = is_light and max(stage.radius for stage in stages) > 1
+            yield Tile(8 if is_light else 4, 8 if is_tall else 4, (32, 4))
+        elif sink.name == "Histogram":
+            yield Tile(16 // source.dtype.itemsize, 4 if result.channels == 1 else 1, (32, 8))
         else:
-            columns = 16 // narrowest if widest * 16 // narrowest <= 64 else 4
-            is_even = sink.name == "To420" or any(stage.is_even for stage in stages)
-            yield Tile(columns, 2 if is_even else 1, (32, 4), is_staged=True)
-    yield Tile(1, 4 if sum(stage.kind in ("sample", "shrink") for stage in stages) < 2 else 1, (32, 8))
+            yield Tile(columns, 2 if columns > 1 else 4, (32, 4))
+    yield Tile(1, 4 if sum(stage.kind in ("sample", "shrink") for stage in stages) < 2 else 2, (32, 8))
     yield Tile(1, 1, (32, 8), is_tuned=False)
 
 

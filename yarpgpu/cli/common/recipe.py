@@ -171,8 +171,10 @@ class Recipe:
         for program in self._programs:
             if isinstance(program, Operation):
                 encoding = program.encoding_after(encoding)
-            elif (declared := state_of(program).fragment.declared_output) and not number:
-                encoding = declared.encoding  # It is of the first output.
+            elif not number and (
+                declared := state_of(program).fragment.output_type(PIXEL_TYPES.get(encoding or ""))
+            ):
+                encoding = declared.encoding
             elif encoding not in ("bgr", "bgra"):
                 encoding = None
         shape, dtype = layout

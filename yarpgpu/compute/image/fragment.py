@@ -28,6 +28,8 @@ class Fragment:
         self.declarations = declarations
         self.declared_input = self._type("input")
         self.declared_output = self._type("output")
+        self.takes_any_order = bool(self._choice("channel_order", "any"))
+        """It may get BGR where it declares RGB, and its result is then BGR too."""
         self.layout = self._choice("output_layout", "planar", "interleaved")
         self.planar = self.layout == "planar"
         self.streaming = bool(self._choice("access", "streaming"))
@@ -68,8 +70,18 @@ class Fragment:
         """A second input is like the first, unless its pointer says otherwise."""
         first, own = (self.pointers[(roles or self.roles).inputs[each]] for each in (0, number))
         if self.is_like_first(number, roles):
-            return Format(program_claim(self.declared_input, first, self.program), settings)
+            claim = program_claim(self.declared_input, first, self.program)
+            return Format(claim._replace(pixel=None) if self.takes_any_order else claim, settings)
         return Format(program_claim(None, own, self.program), None)
+
+    def output_type(self, given: PixelType | None) -> PixelType | None:
+        """The declared type of the first result, for an input of this type."""
+        is_kept = self.takes_any_order and self.declared_output == self.declared_input
+        return (
+            given
+            if is_kept and given and given.bpp == getattr(self.declared_output, "bpp", 0)
+            else self.declared_output
+        )
 
     def is_like_first(self, number: int, roles: Roles | None = None) -> bool:
         inputs = (roles or self.roles).inputs

@@ -15,6 +15,7 @@ from yarpgpu.program.signatures import cxx
 _TOOLKITS_VARIABLE = re.compile(
     r"""\$ | __(?:cudart|unnamed|nv|const|T\d)  # String literals, and the maths library's tables.
       | _Z[ZTG]                                # Statics in functions, virtual tables and guards.
+      | _ZN\w*?7yarpgpu6vision                 # The constants of the kit's header.
       # NVRTC makes a variable of each constant in NVIDIA's headers: thousands, for CUB.
       | _ZN(?:11_INTERNAL_1)?(?:4cuda|3cub|6thrust|18cooperative_groups|6nvcuda|2nv)\d""",
     re.VERBOSE,

@@ -57,7 +57,7 @@ class Outcome:
 
     def _identify(self, index: int, stated: list[Image] | None) -> Image | ShapeTerms | None:
         if index in self.roles.inputs:
-            return Image("w", "h", *self.setting.real.given[index][1:])
+            return Image("w", "h", *self.setting.real.given[index][1:3])
         if stated and len(stated) == 1:
             return stated[0]
         footprints = [trial.footprints[index] for trial in self.fit.trials[: len(self.group)]]

@@ -16,14 +16,14 @@ template <int... PLACES> struct Channels {
     }
 };
 
-// 0.299 R + 0.587 G + 0.114 B, with red in channel 0 or 2.
-template <int RED = 0> struct Gray {
+// 0.299 R + 0.587 G + 0.114 B, with red in channel 0 or 2. OpenCV rounds those to 15 bits, and for Bayer to 14.
+template <int RED = 0, int BITS = 15> struct Gray {
     template <class P> DEVICE Pixel<typename P::T, 1> operator()(P pixel, int = 0, int = 0) const
     {
         auto r = pixel[RED], g = pixel[1], b = pixel[2 - RED];
-        if constexpr (Element<typename P::T>::IS_FLOAT)
-            return {{__fmaf_rn(r, 0.299f, __fmaf_rn(g, 0.587f, __fmul_rn(b, 0.114f)))}};
-        else return {{(r * 9798 + g * 19235 + b * 3735 + 16384) >> 15}};
+        constexpr int R = 0.299 * (1 << BITS) + .5, G = 0.587 * (1 << BITS) + .5, B = (1 << BITS) - R - G;
+        if constexpr (!Element<typename P::T>::IS_FLOAT) return {{(r * R + g * G + b * B + (1 << BITS >> 1)) >> BITS}};
+        else return {{__fmaf_rn(r, 0.299f, __fmaf_rn(g, 0.587f, __fmul_rn(b, 0.114f)))}};
     }
 };
 

@@ -87,10 +87,10 @@ template <class T> struct Scaled {
 };
 
 // The pixels before the centre are weighted by SIGN times the weight of those after it.
-template <class Total, int SIGN, class Weights, class Finish, bool REPEATS_BORDER = false> struct Weighted {
+template <class Total, int SIGN, class Weights, class Finish> struct Weighted {
     using Out = typename Finish::Out;
     using Sum = Total;
-    static constexpr bool REPEATS = REPEATS_BORDER;
+    static constexpr bool REPEATS = false;
     Weights weights;
     Finish finish;
 

@@ -73,8 +73,8 @@ template <class T> DEVICE Between<T> scaled(int i, long long step, int size)
     return {first, {Share<T>::of_bits((1 << BITS) - part), Share<T>::of_bits(part)}};
 }
 
-// Bilinear scaling of a picture that is at least 2 pixels wide.
-template <class S> struct Resize {
+// Bilinear scaling. With WIDE, the picture has at least 2 columns, and a CPU reads two neighbours at once.
+template <class S, bool WIDE = true> struct Resize {
     using P = typename S::P;
     int w, h;
     S in;
@@ -83,10 +83,16 @@ template <class S> struct Resize {
     template <int N, class Y> DEVICE auto read(int x, Y rows) const
     {
         using T = typename P::T;
-        return tile_of<N, Y::COUNT>(
-            [&](int i, int r) { return blend(in, scaled<T>(x + i, step_x, in.w), scaled<T>(rows[r], step_y, in.h)); });
+        return tile_of<N, Y::COUNT>([&](int i, int r) {
+            return blend(in, scaled<T>(x + i, step_x, in.w), scaled<T>(rows[r], step_y, in.h), WIDE || in.w > 1);
+        });
     }
 };
+
+template <class S> DEVICE Resize<S, false> resized(const S& in, int w, int h)
+{
+    return {w, h, in, ((long long)in.w << 32) / w, ((long long)in.h << 32) / h};
+}
 
 // The pixels in the listed columns and rows.
 template <class S> struct Pick {

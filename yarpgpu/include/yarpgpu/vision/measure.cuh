@@ -3,26 +3,26 @@
 namespace yarpgpu::vision {
 
 // A sink that counts each channel's values into (channels, LEVELS) bins, which start at zero.
-template <class T, Writes, int LEVELS> struct Histogram {
+template <class T, bool, int LEVELS> struct Histogram {
     int w, h;
     T* bins;
 
-    template <class P, int N> DEVICE void write(int, int, const P (&run)[N], int) const
+    template <class P, int N> DEVICE void write(int, int, const P (&run)[N]) const
     {
         EACH(i, N) EACH(c, P::C) atomicAdd(bins + (c * LEVELS + run[i][c]), 1);
     }
 };
 
 // A block counts bytes in shared memory, and takes several rows of tiles so that it adds to the result less often.
-template <int N, int R, bool WHOLE, bool EDGES, class S, class T, Writes HOW, int LEVELS>
-DEVICE void run(const S& source, const Histogram<T, HOW, LEVELS>& sink, int first, int end)
+template <int N, int R, bool WHOLE, bool EDGES, class S, class T, bool ALIGNED, int LEVELS>
+DEVICE void run(const S& source, const Histogram<T, ALIGNED, LEVELS>& sink, int first, int end)
 {
     constexpr int OWN = LEVELS == 256 ? 256 * S::P::C : 0;
     __shared__ T bins[OWN + !OWN];
     int thread = threadIdx.y * blockDim.x + threadIdx.x, threads = blockDim.x * blockDim.y;
     for (int i = thread; i < OWN; i += threads) bins[i] = 0;
     __syncthreads();
-    Histogram<T, HOW, LEVELS> counter{0, 0, OWN ? bins : sink.bins};
+    Histogram<T, ALIGNED, LEVELS> counter{0, 0, OWN ? bins : sink.bins};
     for (int row = blockIdx.y; row * blockDim.y * R < source.h; row += gridDim.y)
         cover<N, R, WHOLE, EDGES>(source, counter, first, end, row);
     __syncthreads();

@@ -13,89 +13,70 @@ template <class T> DEVICE unsigned bits_of(Value<T> value)
     }
 }
 
-// How a kernel writes: by elements, or in whole words to rows that start on a multiple of 16 bytes.
-// A thread's several words leave gaps in each store of its warp, which cost a GPU a sixth of its speed. With STAGED,
-// the warp first sorts them in shared memory. A block's rows are then whole warps, and it has at most 256 threads.
-enum Writes { ELEMENTS, WORDS, STAGED };
-
-// Writes `value(i)` for COUNT elements. `lanes` is how many threads of the warp write next to each other.
-template <Writes HOW, int COUNT, class T, class F> DEVICE void store(T* first, int lanes, F value)
+// Writes `value(i)` for COUNT elements. With ALIGNED, `first` suits the widest words that they are made of.
+template <bool ALIGNED, int COUNT, class T, class F> DEVICE void store(T* first, F value)
 {
     constexpr int BYTES = COUNT * sizeof(T), IN_WORD = 4 / sizeof(T);
-    if constexpr (HOW == ELEMENTS || BYTES % 4) {
+    if constexpr (!ALIGNED || BYTES % 4) {
         EACH(i, COUNT) {
             if constexpr (sizeof(T) == 2) ((u16*)first)[i] = bits_of<T>(value(i));
             else first[i] = value(i);
         }
     } else {
         using W = Words<BYTES>;
-        constexpr int PIECES = BYTES / sizeof(W);
-        W pieces[PIECES];
-        EACH(j, BYTES / 4) {
-            auto bits = [&](int k) { return bits_of<T>(value(j * IN_WORD + k % IN_WORD)); };
-            unsigned low = IN_WORD == 4 ? __byte_perm(bits(0), bits(1), 0x40) : bits(0);
-            unsigned high = IN_WORD == 4 ? __byte_perm(bits(2), bits(3), 0x40) : bits(1);
-            pieces[j / W::COUNT].word[j % W::COUNT] = IN_WORD == 1 ? low : __byte_perm(low, high, 0x5410);
-        }
-        if constexpr (HOW == STAGED && PIECES > 1) {
-            if (lanes > 1) {
-                __shared__ W stage[256 * PIECES];
-                int thread = threadIdx.y * blockDim.x + threadIdx.x, lane = thread & 31;
-                unsigned mask = ~0u >> (32 - lanes);
-                __syncwarp(mask);
-                EACH(j, PIECES) stage[thread * PIECES + j] = pieces[j];
-                __syncwarp(mask);
-                EACH(j, PIECES) {
-                    int place = j * lanes + lane - lane * PIECES;
-                    ((W*)first)[place] = stage[thread * PIECES + place];
-                }
-                return;
+        EACH(piece, BYTES / sizeof(W)) {
+            W words;
+            EACH(j, W::COUNT) {
+                auto bits = [&](int k) { return bits_of<T>(value((piece * W::COUNT + j) * IN_WORD + k % IN_WORD)); };
+                unsigned low = IN_WORD == 4 ? __byte_perm(bits(0), bits(1), 0x40) : bits(0);
+                unsigned high = IN_WORD == 4 ? __byte_perm(bits(2), bits(3), 0x40) : bits(1);
+                words.word[j] = IN_WORD == 1 ? low : __byte_perm(low, high, 0x5410);
             }
+            ((W*)first)[piece] = words;
         }
-        EACH(j, PIECES) ((W*)first)[j] = pieces[j];
     }
 }
 
 // An array of (h, w, channels).
-template <class T, Writes HOW = ELEMENTS> struct Packed {
+template <class T, bool ALIGNED = false> struct Packed {
     int w, h;
     T* pixels;
 
-    template <class P, int N> DEVICE void write(int x, int y, const P (&run)[N], int lanes) const
+    template <class P, int N> DEVICE void write(int x, int y, const P (&run)[N]) const
     {
-        store<HOW, N * P::C>(pixels + (y * w + x) * P::C, lanes, [&](int i) { return run[i / P::C][i % P::C]; });
+        store<ALIGNED, N * P::C>(pixels + (y * w + x) * P::C, [&](int i) { return run[i / P::C][i % P::C]; });
     }
 };
 
 // An array of (channels, h, w).
-template <class T, Writes HOW = ELEMENTS> struct Planar {
+template <class T, bool ALIGNED = false> struct Planar {
     int w, h;
     T* planes;
 
-    template <class P, int N> DEVICE void write(int x, int y, const P (&run)[N], int lanes) const
+    template <class P, int N> DEVICE void write(int x, int y, const P (&run)[N]) const
     {
-        EACH(c, P::C) store<HOW, N>(planes + ((c * h + y) * w + x), lanes, [&](int i) { return run[i][c]; });
+        EACH(c, P::C) store<ALIGNED, N>(planes + ((c * h + y) * w + x), [&](int i) { return run[i][c]; });
     }
 };
 
 // Y, U and V as an array of (h * 3 / 2, w). Four pixels take the chroma of the top-left one.
-template <class T, Writes HOW, Chroma LAYOUT> struct To420 {
+template <class T, bool ALIGNED, Chroma LAYOUT> struct To420 {
     int w, h;
     T* planes;
 
-    template <class P, int N> DEVICE void write(int x, int y, const P (&run)[N], int lanes) const
+    template <class P, int N> DEVICE void write(int x, int y, const P (&run)[N]) const
     {
         constexpr int PAIRS = (N + 1) / 2;
-        store<HOW, N>(planes + (y * w + x), lanes, [&](int i) { return run[i][0]; });
+        store<ALIGNED, N>(planes + (y * w + x), [&](int i) { return run[i][0]; });
         if ((x | y) & 1) return;
         if constexpr (LAYOUT == I420) {
             EACH(c, 2) {
                 T* first = planes + (h * w + (c * (h >> 1) + (y >> 1)) * (w >> 1) + (x >> 1));
-                store<HOW, PAIRS>(first, lanes, [&](int i) { return run[2 * i][1 + c]; });
+                store<ALIGNED, PAIRS>(first, [&](int i) { return run[2 * i][1 + c]; });
             }
         } else {
             T* first = planes + ((h + (y >> 1)) * w + x);
-            store<HOW, 2 * PAIRS>(first, lanes, [&](int i) { return run[i & ~1][1 + (i & 1 ^ LAYOUT == NV21)]; });
+            store<ALIGNED, 2 * PAIRS>(first, [&](int i) { return run[i & ~1][1 + (i & 1 ^ LAYOUT == NV21)]; });
         }
     }
 };
@@ -103,7 +84,7 @@ template <class T, Writes HOW, Chroma LAYOUT> struct To420 {
 template <class K, class P> DEVICE void put(const K& sink, int x, int y, P pixel)
 {
     P run[1] = {pixel};
-    sink.write(x, y, run, 1);
+    sink.write(x, y, run);
 }
 
 // Each thread reads one tile of N x R pixels, from the tile column `first` up to `end`. With EDGES, the grid has
@@ -127,8 +108,7 @@ DEVICE void cover(const S& source, const K& sink, int first, int end, int block_
     if (column >= end || y >= source.h) return;
     Band<R, WHOLE> rows{WHOLE ? y : min(y, source.h - R)};
     auto tile = source.template read<N>(column * N, rows);
-    int lanes = min(32, end - column + int(threadIdx.x & 31));
-    EACH(r, R) if (WHOLE || rows[r] >= y) sink.write(column * N, rows[r], tile[r], lanes);
+    EACH(r, R) if (WHOLE || rows[r] >= y) sink.write(column * N, rows[r], tile[r]);
 }
 
 template <int N, int R, bool WHOLE, bool EDGES, class S, class K>
@@ -142,6 +122,13 @@ template <class F> DEVICE void each_pixel(int w, int h, F work)
 {
     for (int y = blockIdx.y * blockDim.y + threadIdx.y; y < h; y += blockDim.y * gridDim.y)
         for (int x = blockIdx.x * blockDim.x + threadIdx.x; x < w; x += blockDim.x * gridDim.x) work(x, y);
+}
+
+// Likewise, writes `change` of the pixels at each place in frames of one size. They are taken as one long row.
+template <class T, class F, class... Frames> DEVICE void map_pixels(T* out, int count, F change, Frames... frames)
+{
+    for (size_t i = (size_t)blockIdx.x * blockDim.x + threadIdx.x; i < count; i += (size_t)blockDim.x * gridDim.x)
+        put(Packed<T>{count, 1, out}, i, 0, change(at(frames, i, 0)...));
 }
 
 }
