@@ -141,3 +141,9 @@ def test_only_lanes_that_are_switched_off_may_pass_the_end_of_shared_memory(chec
     with pytest.raises(yarpgpu.KernelFault) as caught:
         kernel(out, 96, grid=1, block=128)
     assert caught.value.thread == (95, 0, 0)
+
+
+def test_a_sum_that_adds_the_blocks_start_last(checked):
+    data = noise(40000)
+    out = launch(checked[1]["late_block"], data, np.zeros(40000, np.int32), 40000, 1, block=(32, 1))
+    assert np.array_equal(out, np.arange(40000) + (data & 63))

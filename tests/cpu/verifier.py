@@ -165,6 +165,21 @@ def load_groups(plan):
                 yield f"a load group of {block} has a load that is elsewhere, has no root or is not affine"
 
 
+def gathers(plan):
+    for first, group in plan.gathers.items():
+        ops = first.results[0].block.ops
+        for op, distance in group.distances.items():
+            if op not in ops[ops.index(first) :] or not 0 <= distance <= group.size - op.detail.total:
+                yield "a gather comes before its group's first, in another block, or outside the group's word"
+
+
+def sweeps(plan):
+    for groups in plan.sweeps.accesses.values() if plan.sweeps else ():
+        for op in (op for group in groups for op in group):
+            if plan.sweeps.course(op.args[0]) is None or op.args[0] not in plan.roots or op.detail.volatile:
+                yield "a sweep's check covers an access that is not steady, has no root or is volatile"
+
+
 def storage(plan):
     if plan.live[plan.kernel.blocks[0]]:
         yield "a value is live at the kernel's entry"
@@ -181,6 +196,8 @@ CHECKS = [
     ("cut_turns", turns),
     ("find_shapes", shapes),
     ("group_loads", load_groups),
+    ("group_gathers", gathers),
     ("choose_storage", storage),
+    ("find_sweeps", sweeps),
 ]
 """Each check, and the pass from which it holds."""

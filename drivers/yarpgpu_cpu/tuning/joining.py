@@ -32,6 +32,8 @@ def rows_join(plan: KernelPlan) -> bool:
             if drift is None:
                 return False
             drifts[op.results[0]] = to_signed(drift, op.results[0].bits)
+            if drifts[op.results[0]] and op in plan.narrowed:
+                return False  # Its range holds only within one block.
     chosen = (value for block in kernel.blocks for phi in block.phis for value in phi.incoming.values())
     conditions = (block.condition for block in kernel.blocks if block.condition)
     return not any(map(drifts.get, (*chosen, *conditions)))

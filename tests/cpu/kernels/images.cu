@@ -90,3 +90,11 @@ KERNEL past_shared(u8* out, int n) {
     __syncthreads();
     if (threadIdx.x < n) out[threadIdx.x] = row[threadIdx.x + 5];
 }
+
+// The first sum fits in a byte, but not if a sweep counts the next block's threads as more of this one's.
+KERNEL late_block(const u8* in, int* out, int w, int h) {
+    PIXEL
+    int sum;
+    asm("add.s32 %0, %1, %2;" : "=r"(sum) : "r"(threadIdx.x), "r"(in[x] & 63));
+    out[x] = sum + blockIdx.x * blockDim.x;
+}
