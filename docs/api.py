@@ -30,6 +30,7 @@ NEW = "# Not yet released. docs/api.py writes the lines below.\n"
 
 MODULES = {
     "yarpgpu": (),
+    "yarpgpu.vision": (),
     "yarpgpu.flow": (),
     "yarpgpu.yarp": (),
     "yarpgpu.ros": (),
