@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -262,15 +261,15 @@ def remap(map_x: ArrayLike, map_y: ArrayLike) -> Operation:
 def undistort(calibration: Any) -> Operation:
     """Undo a lens's distortion, and rectify where the calibration has R and P. See `Calibration.of`."""
     camera = Calibration.of(calibration)
-
-    @lru_cache(4)
-    def table(size: tuple[int, int]) -> Table:
-        camera.check_size(size)
-        return Table(FLOAT, lambda: np.stack(camera.maps(size), -1))
+    tables: dict[tuple[int, int], Table] = {}  # No lru_cache, which could not be sent to a Ray worker.
 
     def apply(work: Work, frame: Value) -> Value:
         size = frame.picture[:2]
-        return _sampled(frame, Struct("Remap", (), (table(size),)), size)
+        camera.check_size(size)
+        if size not in tables and len(tables) >= 4:
+            tables.clear()
+        table = tables.setdefault(size, Table(FLOAT, lambda: np.stack(camera.maps(size), -1)))
+        return _sampled(frame, Struct("Remap", (), (table,)), size)
 
     return KitOperation(KitStep("undistort", apply))
 

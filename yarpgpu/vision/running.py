@@ -138,6 +138,8 @@ class Schedule:
                 wanted = outs[number] if outs else None
                 if isinstance(result, DeviceArray) and result is not wanted and (outs or not on_device):
                     results[number] = result.numpy(wanted)
+                elif on_device and not outs and not isinstance(result, DeviceArray):
+                    results[number] = gpu.array(result)  # Its kernel's first source was a later input.
             return results
 
     def _new(self, slot: int, on_device: bool) -> AnyArray:
