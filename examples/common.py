@@ -61,10 +61,12 @@ def colour(values: Array, ramp: Sequence[tuple[int, int, int]] = EMBER) -> Array
     )
 
 
-def write_animation(path: str, frames: Sequence[Image.Image]) -> None:
-    """A looping GIF, WebP or PNG, by the suffix, at 25 frames a second."""
+def write_animation(path: str, frames: Sequence[Image.Image], rate: int = 25) -> None:
+    """A looping GIF, WebP or PNG, by the suffix, at `rate` frames a second."""
     webp = {"kmax": 1, "method": 4}  # Whole frames: differences leave blocks in slowly changing light.
     try:
-        frames[0].save(path, None, save_all=True, append_images=frames[1:], duration=40, loop=0, **webp)
+        frames[0].save(
+            path, None, save_all=True, append_images=frames[1:], duration=1000 // rate, loop=0, **webp
+        )
     except (KeyError, ValueError):  # Pillow knows no such format, or none with several frames.
         raise yarpgpu.ImageError(f"cannot write an animation to {path}; use .gif, .webp or .png") from None

@@ -9,6 +9,7 @@ from cli.footage import equal, noise, pixels_of, run, save, snapshot, watch
 from PIL import Image
 
 import yarpgpu
+from yarpgpu import vision
 from yarpgpu.ray import mapper
 from yarpgpu.steps import parse_steps
 
@@ -161,6 +162,7 @@ def test_inputs_and_outputs_of_different_types(own_programs):
     )
 
 
+@pytest.mark.thorough
 def test_two_videos_of_different_types(own_programs, av):
     Path("near.cu").write_text(NEAR)
     run("depth.cu", "depth", "-o", "depth.mkv", "--codec", "ffv1")
@@ -231,3 +233,11 @@ def test_a_mapper_takes_a_chain_to_a_worker_without_its_files():
         equal(actor({"image": IMAGES})["image"][:, :, 2:], np.array(IMAGES)[:, :, :-2, ::-1])
     with pytest.raises(yarpgpu.ArgumentError, match=r"It is box\(size\)"):
         mapper("box(0)")
+
+
+@pytest.mark.thorough
+def test_a_mapper_takes_the_kits_own_operations():
+    cloudpickle = pytest.importorskip("ray.cloudpickle")
+    actor = pickle.loads(cloudpickle.dumps(mapper(vision.undistort("camera.yaml"), device="cpu")))()
+    with actor.gpu:
+        equal(actor({"image": DEPTH})["image"], DEPTH)

@@ -161,10 +161,13 @@ def test_strict_serve_of_a_chain_with_two_inputs(serve, port, cpu):
 def test_serve_takes_a_mosaic_and_labels_its_result(serve, port):
     module = serve("convert(bayer_rggb, bgr)", "--name", "/kit")
     assert "/kit/in takes bayer_rggb, and /kit/out gives bgr" in module.said()
-    camera, viewer = port("ImageMono", to="/kit/in"), port(of="/kit/out")
-    write(camera, mono_image(yarp.ImageMono, np.tile(np.array([[200, 90], [90, 10]], np.uint8), (3, 4))))
-    # YARP puts an image that is labelled BGR into the viewer's order.
-    assert np.array_equal(rgb_pixels(read(viewer)[0]), np.full((6, 8, 3), (200, 90, 10)))
+    viewer = port(of="/kit/out")
+    with contextlib.closing(Sender("/eye", kind_named("bayer_rggb", ""), strict=True, stopping=bool)) as eye:
+        wait_until(lambda: yarp.Network.connect("/eye", "/kit/in"))
+        eye.prepare((6, 8), np.dtype("u1"))[:] = np.tile([[200, 90], [90, 10]], (3, 4))
+        eye.write(None, 0, 1.0)
+        # YARP puts an image that is labelled BGR into the viewer's order.
+        assert np.array_equal(rgb_pixels(read(viewer)[0]), np.full((6, 8, 3), (200, 90, 10)))
 
 
 def test_a_pipeline_file_with_ports(serve, port, tmp_path):
