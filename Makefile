@@ -23,15 +23,15 @@ QUICK := test_layers.py released manual/test_keys.py images network/test_mapper.
 
 .PHONY: demo quick test lint sanitize bench progs clean
 
-demo: $(VENV)/.with-$(CUDA) $(PICTURE)
+demo: $(VENV)/.installed $(PICTURE)
 	@mkdir -p out
 	$(BIN)/yarpgpu run progs/bw.cubin "$(PICTURE)" -o out/gray.png
 	@echo "Wrote out/gray.png from $(PICTURE)"
 
-quick: $(VENV)/.with-$(CUDA) $(VENV)/.with-test
+quick: $(VENV)/.with-clang $(VENV)/.with-$(CUDA) $(VENV)/.with-test
 	$(BIN)/python -m pytest -n auto --dist worksteal -m 'not gpu and not thorough' $(QUICK:%=tests/%) $(ARGS)
 
-test: $(VENV)/.with-$(CUDA) $(VENV)/.with-test $(WITH:%=$(VENV)/.with-%)
+test: $(VENV)/.with-clang $(VENV)/.with-$(CUDA) $(VENV)/.with-test $(WITH:%=$(VENV)/.with-%)
 	$(BIN)/python -m pytest -n auto --dist worksteal $(ARGS)
 
 lint: $(VENV)/.with-lint
@@ -57,7 +57,7 @@ sanitize-share-%:
 		--share $* $(SHARES) $(ARGS)
 
 # The CPU benchmarks need PoCL and Mesa, and the GPU ones CuPy and PyCUDA. See docs/benchmarks.md.
-bench: $(VENV)/.with-$(CUDA) $(VENV)/.with-bench
+bench: $(VENV)/.with-clang $(VENV)/.with-$(CUDA) $(VENV)/.with-bench
 	for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py || exit; done
 
 # Run this after editing progs/*.cu: a test fails until the cubins match. The cubins are right under any launch
@@ -65,20 +65,24 @@ bench: $(VENV)/.with-$(CUDA) $(VENV)/.with-bench
 # The shipped cubins come from NVRTC 12.6, whose PTX the driver of JetPack 6 still takes.
 progs:
 	$(PYTHON) -m venv .venv-progs
-	.venv-progs/bin/python -m pip install -q -e '.[cu12]' 'nvidia-cuda-nvrtc-cu12==12.6.85'
+	.venv-progs/bin/python -m pip install -q -e '.[clang,cu12]' 'nvidia-cuda-nvrtc-cu12==12.6.85'
 	for source in progs/*.cu yarpgpu/testing/suite.cu; do .venv-progs/bin/yarpgpu build --no-fmad $$source || exit; done
 
 clean:
 	rm -rf .venv .venv-progs out build dist *.egg-info
 
-out/picture.png: examples/picture.py | $(VENV)/.with-$(CUDA)
+out/picture.png: examples/picture.py | $(VENV)/.installed
 	@mkdir -p out
 	$(BIN)/python examples/picture.py $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
+$(VENV)/.installed: setup.cfg | $(BIN)/python
+	$(BIN)/python -m pip install -q -e .
+	@touch $@
+
 # One extra, or several with commas between them.
 $(VENV)/.with-%: setup.cfg | $(BIN)/python
 	$(BIN)/python -m pip install -q -e '.[$*]'
-	@touch $@ $$(echo ,$* | sed 's|,| $(VENV)/.with-|g')
+	@touch $@ $(VENV)/.installed $$(echo ,$* | sed 's|,| $(VENV)/.with-|g')

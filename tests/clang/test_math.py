@@ -9,6 +9,8 @@ import os
 import numpy as np
 import pytest
 
+pytestmark = pytest.mark.needs("clang")
+
 mp = pytest.importorskip("mpmath").mp
 
 SAMPLES = int(os.environ.get("MATH_SAMPLES", "150"))

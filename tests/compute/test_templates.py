@@ -97,7 +97,7 @@ def test_a_bad_name_lists_the_kernels(build, text, message):
     with pytest.raises(ProgramError, match=message) as caught:
         program[text]
     assert "void scale(float* x, int n)" in str(caught.value)
-    assert list(program) == ["scale", "scale"]
+    assert list(program) == ["scale(float*, int)", "scale(const double*, double*)"]
 
 
 def test_an_error_in_an_instance_gives_the_templates_line(build):

@@ -59,12 +59,13 @@ def test_source_gets_the_lowest_architecture_that_it_compiles_for(only_nvrtc):
 
 
 def test_host_code_goes_to_nvcc(write, nvcc):
-    assert [kernel.name for kernel in load_program(write("k.cu", WITH_HOST_CODE), CPU).kernels] == ["twice"]
+    loaded = load_program(write("k.cu", WITH_HOST_CODE), gpu_target("sm_90"))
+    assert [kernel.name for kernel in loaded.kernels] == ["twice"]
 
 
-def test_host_code_without_nvcc_asks_for_it(only_nvrtc):
-    with pytest.raises(ProgramError, match="put nvcc on PATH"):
-        compile_program(WITH_HOST_CODE, CPU)
+def test_host_code_needs_no_nvcc(only_nvrtc):
+    with pytest.warns(UserWarning, match="without iostream, vector"):
+        assert [kernel.name for kernel in compile_program(WITH_HOST_CODE, CPU).kernels] == ["twice"]
 
 
 def test_no_compiler_says_what_to_install(remove_compilers):

@@ -95,7 +95,7 @@ def test_the_cubin_was_built_from_the_source(name):
     source = FOLDER / f"{name}.cu"
     section = portable.extract(Cubin(source.with_suffix(".cubin").read_bytes(), name))
     assert section.source == gather(decode(source.read_bytes()), source, {}, False, ()), "run `make progs`"
-    assert section.compiler == "NVRTC 12.6", "JetPack 6 takes no newer PTX"
+    assert section.compiler.startswith("NVRTC 12.6"), "JetPack 6 takes no newer PTX"
     assert {"input", "output"} <= section.interface.declarations.keys()
 
 

@@ -24,6 +24,11 @@ from yarpgpu.program.sources.source import parse_define_options
 @click.option(
     "--no-fmad", is_flag=True, help="Never fuse a multiply and an add: floats match on all devices."
 )
+@click.option(
+    "--compiler",
+    type=click.Choice(["clang", "nvrtc"]),
+    help="Use only this one.  [default: NVRTC for GPUs, and Clang for other devices]",
+)
 def command(
     source: str,
     output: str | None,
@@ -33,6 +38,7 @@ def command(
     options: tuple[str, ...],
     no_source: bool,
     no_fmad: bool,
+    compiler: str | None,
 ) -> None:
     """Compile CUDA source to a cubin that runs on any GPU and on the CPU."""
     path = build(
@@ -44,5 +50,6 @@ def command(
         fmad=not no_fmad,
         include_dirs=folders,
         options=" ".join(options),
+        compiler=compiler,
     )
     click.echo(click.format_filename(path))

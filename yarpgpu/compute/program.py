@@ -105,7 +105,7 @@ class Program:
         return self._code.look_up(name) if kernel is None else kernel
 
     def __iter__(self) -> Iterator[str]:
-        return (info.name for info in self._code.revision.executable.kernels)
+        return iter(self._code.revision.names())
 
     def __contains__(self, name: object) -> bool:
         """Whether the program has such a kernel already. This instantiates nothing."""

@@ -55,6 +55,7 @@ class Binary(NamedTuple):
         modules.sort(key=lambda ptx: ptx_header(ptx, f"{file.name} (PTX)")[1], reverse=True)
         debug_ptx = [text for cubin in cubins if (text := cubin.debug_ptx())]
         sections = [section for cubin in cubins if (section := portable.extract(cubin))]
+        cubins = [cubin for cubin in cubins if cubin.architecture.number or not sections]
         return cls(file, cubins, modules, debug_ptx, next(iter(sections), None))
 
     def interface(self) -> Interface:

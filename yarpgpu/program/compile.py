@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import base64
 import contextlib
+import itertools
 import json
 import logging
-import re
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from yarpgpu.base import cache
+from yarpgpu.base.messages import warn
 from yarpgpu.contract import Target
 from yarpgpu.errors import ProgramError
 from yarpgpu.program import compilers
 from yarpgpu.program.compilers import CompileError, Compiler, CompilerJob, CompilerOutput
+from yarpgpu.program.compilers.attempt import Attempt
+from yarpgpu.program.compilers.log import Refusal, failure, listed
 from yarpgpu.program.containers.cubin import Cubin
 from yarpgpu.program.signatures.describe import describe
 from yarpgpu.program.signatures.interface import Interface
 from yarpgpu.program.signatures.names import KernelName
 from yarpgpu.program.sources.architecture import Architecture, dotted, gpu_of
+from yarpgpu.program.sources.header import ptx_header
 from yarpgpu.program.sources.source import Source
 
 _log = logging.getLogger(__name__)
@@ -28,10 +32,6 @@ _log = logging.getLogger(__name__)
 _LOWEST_FOR_CPU = 75
 # The architectures that added something which source can ask for.
 _MILESTONES = (53, 60, 61, 70, 75, 80, 89, 90)
-# What compilers say about the file that only includes the user's.
-_STAGING_NOISE = re.compile(
-    r'In file included from defines:\d+:\n|,\n +from defines:\d+(?=:)| in the compilation of "main\.cu"'
-)
 # A debug build describes a struct behind a pointer only where some code depends on its layout.
 _LOOK_INSIDE = """
 template <class T, int = sizeof(T)> __device__ void __yarpgpu_step(T** p) { ++*p; }
@@ -40,7 +40,10 @@ template <int N, class F> struct __yarpgpu_look;
 template <int N, class... A> struct __yarpgpu_look<N, void(A...)> {
     static __device__ void look(A*... a) { int each[] = {0, (__yarpgpu_step(a), 0)...}; }
 };"""
-_INSTALL = "`pip install 'yarpgpu[cu13]'` ([cu12] for a CUDA 12 driver, or below sm_75), or put nvcc on PATH"
+_INSTALL = {
+    "clang": "`pip install 'yarpgpu[clang]'`",
+    "nvrtc": "`pip install 'yarpgpu[cu13]'` ([cu12] for a CUDA 12 driver or below sm_75) or put nvcc on PATH",
+}
 _CU12 = "Install CUDA 12's compiler with `pip install 'yarpgpu[cu12]'`"
 _OLDEST_FOR_CUDA_12 = 50
 
@@ -51,33 +54,80 @@ class Compilation(NamedTuple):
     """None where the device is to run the PTX."""
     interface: Interface
     compiler: str
+    absent: tuple[str, ...] = ()
+    """The headers that were not found, and that no device code missed."""
+
+
+class _Order(NamedTuple):
+    choice: str | None
+    """As in `(compiler ...)`."""
+    machine: Architecture | None
+    lowest: int | None
+    """The PTX is for the first architecture from this one on that compiles. None stands for `machine`."""
+    described: bool = True
 
 
 def compile_for(source: Source, name: str, target: Target) -> Compilation:
     """Compile for one device: to PTX with line numbers and, for a GPU, to machine code."""
-    return _compile(source, name, *_choices(name, target))
+    return _warned(name, _for_target(source, name, target, described=True))
 
 
 def ptx_for(source: Source, name: str, target: Target) -> str:
     """Only the PTX of `compile_for`, for source that is compiled to be read and not to be run."""
-    return _compile(source, name, *_choices(name, target), described=False).ptx
+    return _for_target(source, name, target, described=False).ptx
 
 
-def machine_ptx(source: Source, name: str, machine: Architecture) -> str:
+def machine_ptx(source: Source, name: str, machine: Architecture, choice: str | None = "nvrtc") -> str:
     """The PTX from which this GPU's machine code is made."""
-    return _compile(source, name, compilers.available(), machine, None, described=False).ptx
+    return _compile(source, name, compilers.available(choice), _Order(choice, machine, None, False)).ptx
 
 
-def compile_portable(source: Source, name: str, machine: Architecture) -> Compilation:
-    """Compile to machine code for one GPU, and to PTX with line numbers for the oldest GPU possible."""
-    return _compile(source, name, compilers.available(), machine, lowest=0)
+def compile_portable(
+    source: Source, name: str, machine: Architecture, choice: str | None
+) -> tuple[Compilation, str]:
+    """Compile to machine code for one GPU, and to PTX with line numbers for the oldest GPU possible.
+
+    That PTX is Clang's, if Clang makes the same kernels. The second result is the PTX for GPUs, or "".
+    """
+    compiled = _warned(name, _compile(source, name, compilers.available(choice), _Order(choice, machine, 0)))
+    # Clang does not check that inline PTX suits the architecture, so only NVIDIA's lowest one is sure.
+    is_special = source.depends_on_gpu() or source.trees or compiled.cubin is None
+    own = machine_ptx(source, name, machine, choice) if is_special else ""
+    if compiled.cubin and choice is None:
+        order = _Order("clang", None, ptx_header(compiled.ptx, name)[1].number)
+        try:
+            other = _compile(source, name, compilers.available("clang"), order)
+        except ProgramError as error:
+            _log.info("the PTX in the cubin is from %s: %s", compiled.compiler, error)
+            return compiled, own
+        if other.absent == compiled.absent and _symbols(compiled.interface) <= _symbols(other.interface):
+            both = f"{compiled.compiler} and {other.compiler}"
+            return compiled._replace(ptx=other.ptx, compiler=both), own or compiled.ptx
+    return compiled, own
 
 
-def _choices(name: str, target: Target) -> tuple[Iterable[Compiler], Architecture | None, int | None]:
+def _symbols(interface: Interface) -> set[tuple[object, ...]]:
+    kernels = {(k.symbol, *((p.offset, p.size) for p in k.parameters)) for k in interface.kernels}
+    return {*kernels, *((variable.symbol, variable.size) for variable in interface.variables)}
+
+
+def _warned(name: str, compiled: Compilation) -> Compilation:
+    if compiled.absent:
+        warn(
+            f"{name} was compiled without {listed(compiled.absent)}, which only its host code seems to need. "
+            "If a kernel tests a macro from there, give the header's folder in include_dirs, or with -I."
+        )
+    return compiled
+
+
+def _for_target(source: Source, name: str, target: Target, *, described: bool) -> Compilation:
     gpu = gpu_of(target)
-    if gpu is None:
-        return compilers.available(target.compiler, for_gpu=False), None, _LOWEST_FOR_CPU
-    return _for_driver(name, gpu, target), gpu, None
+    candidates = (
+        _for_driver(name, gpu, target) if gpu else compilers.available(target.compiler, for_gpu=False)
+    )
+    return _compile(
+        source, name, candidates, _Order(target.compiler, gpu, None if gpu else _LOWEST_FOR_CPU, described)
+    )
 
 
 def _for_driver(name: str, gpu: Architecture, target: Target) -> Iterator[Compiler]:
@@ -96,53 +146,52 @@ def _for_driver(name: str, gpu: Architecture, target: Target) -> Iterator[Compil
         )
 
 
-def _compile(
-    source: Source,
-    name: str,
-    candidates: Iterable[Compiler],
-    machine: Architecture | None,
-    lowest: int | None,
-    described: bool = True,
-) -> Compilation:
-    # All entries are looked for first, or a file with host code would fail in NVRTC at each load.
-    keys = {}
-    for compiler in candidates:
-        key = compiler.key(repr((machine, lowest, described)), json.dumps(source.to_json()))
-        if not source.trees and (entry := cache.read(key)):
-            return _from_entry(entry)
-        keys[compiler] = key
-    if not keys:
+def _compile(source: Source, name: str, candidates: Iterator[Compiler], order: _Order) -> Compilation:
+    """A later compiler is looked for only once it is needed, since even that takes time."""
+    first = next(candidates, None)
+    if first is None:
+        advice = _INSTALL.get(order.choice or "") or ", or ".join(_INSTALL.values())
         raise ProgramError(
-            f"{name} needs a CUDA compiler that suits the device, and there is none. Run {_INSTALL}."
+            f"{name} needs a CUDA compiler that suits the device, and there is none. Run {advice}."
         )
-    logs = {}
-    for compiler, key in keys.items():
+    # The entry is under the first compiler even if that fails, or it would fail again at each load.
+    key = first.key(repr(order), json.dumps(source.to_json()))
+    candidates, others = itertools.tee(itertools.chain([first], candidates))
+    if not source.trees and (entry := cache.read(key)):
+        identity, compiled = _from_entry(entry)
+        if any(compiler.identity == identity for compiler in others):
+            return compiled
+    refusals = []
+    for attempt in _attempts(source, candidates):
         try:
-            compiled = _compile_with(compiler, source, name, machine, lowest, described)
+            compiled = _compile_with(attempt, name, order)
         except CompileError as error:
-            logs[compiler.name] = str(error)
+            refusals.append(Refusal(attempt.compiler.name, str(error), tuple(attempt.absent)))
             continue
         if not source.trees:
-            cache.write(key, _to_entry(compiled))
+            cache.write(key, _to_entry(attempt.compiler.identity, compiled))
         return compiled
-    raise failure(name, logs)
+    raise failure(name, refusals)
 
 
-def _compile_with(
-    compiler: Compiler,
-    source: Source,
-    name: str,
-    machine: Architecture | None,
-    lowest: int | None,
-    described: bool,
-) -> Compilation:
-    known, label = compiler.architectures(), compiler.label
+def _attempts(source: Source, candidates: Iterable[Compiler]) -> Iterator[Attempt]:
+    """A compiler that has all the headers comes before one that goes without."""
+    attempts = []
+    for compiler in candidates:
+        attempts.append(Attempt(compiler, source))
+        yield attempts[-1]
+    yield from filter(Attempt.relent, sorted(attempts, key=lambda each: not each.compiler.has_library))
+
+
+def _compile_with(attempt: Attempt, name: str, order: _Order) -> Compilation:
+    _, machine, lowest, described = order
+    known, label = attempt.compiler.architectures(), attempt.compiler.label
     cubin = None
     # A kernel's twin is made from the PTX, and names the line of a fault. Lines change no instruction.
     detail: Literal["lines", "none"] = "lines" if described and lowest is None else "none"
     if machine and machine.number in known:
         architecture = machine
-        output = compiler.compile(source, CompilerJob(machine, detail))
+        output = attempt.compile(CompilerJob(machine, detail))
         cubin = output.cubin or None
     elif machine and (lowest is not None or machine.number < known[0]):
         advice = f" {_CU12}, which does." if _OLDEST_FOR_CUDA_12 <= machine.number < known[0] else ""
@@ -152,13 +201,13 @@ def _compile_with(
     elif machine:
         # The GPU is newer than the compiler, so its driver finishes the job.
         architecture = Architecture(max(number for number in known if number < machine.number))
-        output = compiler.compile(source, CompilerJob(architecture, detail))
+        output = attempt.compile(CompilerJob(architecture, detail))
     if lowest is not None:
         first = min(number for number in known if number >= min(lowest, known[-1]))
         ladder = [Architecture(n) for n in known if n == first or (n > first and n in _MILESTONES)]
         if machine:
             ladder = [*(step for step in ladder if step < machine), machine]
-        architecture, output = _climb(compiler, source, ladder)
+        architecture, output = _climb(attempt, ladder)
     ptx = output.ptx
     if not described:
         return Compilation(ptx, None, Interface((), (), {}), label)
@@ -168,36 +217,38 @@ def _compile_with(
             f"{name} has other kernels or parameters for {machine} than for {architecture}. "
             "Keep tests of __CUDA_ARCH__ inside function bodies."
         )
-    return Compilation(ptx, cubin, _with_types(interface, output, compiler, source, architecture), label)
+    return Compilation(
+        ptx, cubin, _with_types(interface, output, attempt, architecture), label, tuple(attempt.absent)
+    )
 
 
-def _climb(
-    compiler: Compiler, source: Source, ladder: list[Architecture]
-) -> tuple[Architecture, CompilerOutput]:
+def _climb(attempt: Attempt, ladder: list[Architecture]) -> tuple[Architecture, CompilerOutput]:
     """Compile for the lowest architecture that has all that the source uses."""
     try:
-        return ladder[0], compiler.compile(source, CompilerJob(ladder[0], "lines"))
+        return ladder[0], attempt.compile(CompilerJob(ladder[0], "lines"))
     except CompileError:
-        if len(ladder) == 1:
+        if len(ladder) == 1 or attempt.is_stopped:
             raise
     # Most failures are plain mistakes, which the top of the ladder shows at once.
-    highest = compiler.compile(source, CompilerJob(ladder[-1], "lines"))
+    highest = attempt.compile(CompilerJob(ladder[-1], "lines"))
     for step in ladder[1:-1]:
         with contextlib.suppress(CompileError):
-            return step, compiler.compile(source, CompilerJob(step, "lines"))
+            return step, attempt.compile(CompilerJob(step, "lines"))
     return ladder[-1], highest
 
 
 def _with_types(
-    interface: Interface, output: CompilerOutput, compiler: Compiler, source: Source, at: Architecture
+    interface: Interface, output: CompilerOutput, attempt: Attempt, at: Architecture
 ) -> Interface:
     from yarpgpu.program.containers.dwarf import typed_interface, with_types
 
-    def informed(source: Source) -> Interface | None:
+    source = attempt.source
+
+    def informed(*lines: str) -> Interface | None:
         # Unoptimised code may call a function that is only declared, in a branch that is never taken.
         for job in (CompilerJob(at, "debug"), CompilerJob(at, "unlinked debug")):
             try:
-                debug = compiler.compile(source, job)
+                debug = attempt.compile(job, lines)
                 if debug.definitions is not None:
                     return with_types(interface, debug.definitions)
                 return interface.informed_by(typed_interface(Cubin(debug.cubin, source.file_name)))
@@ -205,7 +256,7 @@ def _with_types(
                 _log.info("%s has no %s build to take types from: %s", source.file_name, job.detail, error)
         return None
 
-    typed = informed(source) if output.definitions is None else with_types(interface, output.definitions)
+    typed = informed() if output.definitions is None else with_types(interface, output.definitions)
     if typed is None:
         return interface  # Mangled names still give types.
     names = [kernel.name for kernel in typed.kernels]
@@ -213,28 +264,17 @@ def _with_types(
         k.name for k in typed.lacking_fields() if names.count(k.name) == 1 and KernelName.parse(k.name)
     ]
     looks = [f"template struct __yarpgpu_look<{n}, decltype({name})>;" for n, name in enumerate(lacking)]
-    return (looks and informed(source.with_lines("<types>", [_LOOK_INSIDE, *looks]))) or typed
+    return (looks and informed(_LOOK_INSIDE, *looks)) or typed
 
 
-def failure(name: str, logs: dict[str, str]) -> ProgramError:
-    if re.search(r"\d\)?: (?:catastrophic |fatal )?error", logs.get("nvcc", "")):
-        # nvcc got as far as the source, and NVRTC's log would only add complaints about host code.
-        logs = {"nvcc": logs["nvcc"]}
-    message = "\n".join(f"{name} does not compile with {compiler}:\n{log}" for compiler, log in logs.items())
-    message = _STAGING_NOISE.sub("", message).rstrip()
-    if "nvcc" not in logs and re.search("host function|host variable|open source file", message):
-        message += (
-            "\nNVRTC compiles only device code, and has few standard headers. For a file that needs more, "
-            "put nvcc on PATH. For a header of your own, give its folder in include_dirs, or with -I."
-        )
-    return ProgramError(message)
+def _to_entry(identity: str, compiled: Compilation) -> bytes:
+    ptx, cubin, interface, *rest = compiled
+    return json.dumps(
+        [identity, ptx, base64.b64encode(cubin or b"").decode(), interface.to_json(), *rest]
+    ).encode()
 
 
-def _to_entry(compiled: Compilation) -> bytes:
-    cubin = base64.b64encode(compiled.cubin or b"").decode()
-    return json.dumps([compiled.ptx, cubin, compiled.interface.to_json(), compiled.compiler]).encode()
-
-
-def _from_entry(entry: bytes) -> Compilation:
-    ptx, cubin, interface, compiler = json.loads(entry)
-    return Compilation(ptx, base64.b64decode(cubin) or None, Interface.from_json(interface), compiler)
+def _from_entry(entry: bytes) -> tuple[str, Compilation]:
+    identity, ptx, cubin, interface, compiler, absent = json.loads(entry)
+    code = ptx, base64.b64decode(cubin) or None
+    return identity, Compilation(*code, Interface.from_json(interface), compiler, tuple(absent))

@@ -18,7 +18,7 @@ from yarpgpu.contract.languages import CUDA, Language, lacking
 from yarpgpu.contract.text import bare
 from yarpgpu.errors import ProgramError
 from yarpgpu.program import binary, foreign
-from yarpgpu.program.containers import portable
+from yarpgpu.program.containers import elf, portable
 from yarpgpu.program.executable import Executable
 from yarpgpu.program.files import read_program
 from yarpgpu.program.request import LoadRequest, Unusable, may_fuse, no_kernels
@@ -131,14 +131,18 @@ def build(
     fmad: bool = True,
     include_dirs: Iterable[StrPath] = (),
     options: str | Iterable[str] = (),
+    compiler: str | None = None,
 ) -> Path:
     """Compile a .cu file to a portable cubin, by default beside the source, and return the cubin's path.
 
     Blocks, and raises ProgramError; a failure leaves an earlier cubin as it was. The cubin names files by
     relative paths only, so the same source, options and compiler give the same bytes in any folder.
+    `compiler` is "nvrtc" for NVIDIA's code alone, or "clang" for PTX alone. By default, each does its part.
     """
-    from yarpgpu.program.compile import compile_portable, machine_ptx
+    from yarpgpu.program.compile import compile_portable
 
+    if compiler not in (None, "clang", "nvrtc"):
+        raise ProgramError(f"compiler is {compiler!r:.60}. Give 'clang' or 'nvrtc', or leave it out.")
     if runners := _other_runners(source):
         raise ProgramError(f"{source} needs no build: {' or '.join(runners)} compiles it when it is loaded.")
     file = read_program(source)
@@ -153,19 +157,18 @@ def build(
         )
     gathered = _asked(Target((), arch), defines, fmad, include_dirs, options).source(file.text, file.path)
     machine = Architecture.parse(arch)
-    compiled = compile_portable(gathered, file.name, machine)
+    compiled, own_ptx = compile_portable(gathered, file.name, machine, compiler)
     kept = gathered if embed_source and not gathered.trees else None
-    if compiled.cubin is None or not (compiled.interface.kernels or (kept and kept.may_have_templates())):
+    if not (compiled.interface.kernels or (kept and kept.may_have_templates())):
         raise no_kernels(file.name)
     if embed_source and gathered.trees:
         warn(
             f"{file.name} includes a header through a macro, so {path} will hold its PTX but not its source."
         )
-    own_ptx = machine_ptx(gathered, file.name, machine) if gathered.depends_on_gpu() or gathered.trees else ""
     section = portable.Portable(
         compiled.ptx, compiled.interface, compiled.compiler, gathered.fmad, kept, own_ptx
     )
-    _replace_file(path, portable.embed(compiled.cubin, section))
+    _replace_file(path, portable.embed(compiled.cubin or elf.without_code(), section))
     return path
 
 

@@ -15,8 +15,9 @@ from pathlib import Path
 from yarpgpu.base import cache
 from yarpgpu.errors import ProgramError
 from yarpgpu.program import compilers
-from yarpgpu.program.compile import compile_for, failure
+from yarpgpu.program.compile import compile_for
 from yarpgpu.program.compilers import CompileError, Compiler, CompilerJob, CompilerOutput
+from yarpgpu.program.compilers.log import Refusal, failure
 from yarpgpu.program.compilers.nvcc import Nvcc
 from yarpgpu.program.containers.cubin import Cubin
 from yarpgpu.program.executable import Executable
@@ -86,7 +87,7 @@ def _confirm(cubin: Cubin, path: Path, request: LoadRequest) -> tuple[Source | N
                 return None if ptx else built, output.ptx
             differences.append(difference)
     if not differences:
-        raise failure(file.name, logs)
+        raise failure(file.name, [Refusal(*each) for each in logs.items()])
     if differences[0] != _OTHER_CODE:
         raise Unusable(f"{path} is not its source: {differences[0]}")
     if cubin.release and (candidates[0].release, candidates[0].name) != (cubin.release, cubin.maker):

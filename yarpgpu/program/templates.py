@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from yarpgpu.contract import Target
 from yarpgpu.errors import ProgramError
 from yarpgpu.program.compile import compile_for, ptx_for
+from yarpgpu.program.compilers.log import complaints
 from yarpgpu.program.executable import Executable
 from yarpgpu.program.request import LoadRequest
 from yarpgpu.program.signatures import cxx
@@ -19,7 +20,6 @@ from yarpgpu.program.sources.source import Source
 
 _FILE = "<name>"
 _PROBE = "__yarpgpu_probe"
-_ERROR_PLACE = re.compile(r"^(.*?)(?:\(\d+\)|:\d+(?::\d+)?): (?:catastrophic |fatal )?error", re.MULTILINE)
 
 
 def instantiate(
@@ -55,10 +55,11 @@ def _probe(
     try:
         ptx = ptx_for(source.with_lines(_FILE, lines), program, target)
     except ProgramError as error:
-        if set(_ERROR_PLACE.findall(str(error))) != {_FILE}:
+        errors = complaints(str(error))
+        if {each.place.file for each in errors} != {_FILE}:
             raise
         if len(names) == 1:
-            return {}, {names[0]: re.findall(r"error[^:\n]*: (.*)", str(error))[0]}
+            return {}, {names[0]: errors[0].message}
         for name in names:
             found, missed = _probe(program, source, target, [name])
             symbols |= found

@@ -30,6 +30,10 @@ def _sees_other_threads(op: Op | None) -> bool:
     return op is not None and op.kind in ("load", "atomic") and op.detail.volatile and bool(op.results)
 
 
+def _is_choice(value: Var) -> bool:
+    return not value.op or value.op.kind == "select"
+
+
 class _Rounds:
     """What changes from one round of a loop to the next."""
 
@@ -41,7 +45,13 @@ class _Rounds:
         for phi in loop.header.phis:
             following = phi.incoming[loop.blocks[-1]]
             depends = any(_sees_other_threads(value.op) for value in self._feeds([following]))
-            if not depends and phi.result not in self._copies(following):
+            copies = self._copies(following)
+            # Clang joins nested loops into one, whose counter then starts again from a value outside it.
+            choices = (
+                sources(copy)[-2:] if copy.op else sources(copy) for copy in copies if _is_choice(copy)
+            )
+            restarts = any(len(self._inside(values)) < len(values) for values in choices)
+            if not (depends or restarts or phi.result in copies):
                 self._counters.add(phi.result)
         exits = (block for block in loop.blocks if not all(s in loop for s in block.successors))
         self._is_counted = all(self._only_counts(block.condition) for block in exits)
@@ -56,7 +66,7 @@ class _Rounds:
         """The values of the loop that may arrive unchanged as `value`."""
 
         def chosen_from(copy: Var) -> list[Var]:
-            return self._inside(self._sources(copy)) if not copy.op or copy.op.kind == "select" else []
+            return self._inside(self._sources(copy)) if _is_choice(copy) else []
 
         return reachable(self._inside([value]), chosen_from)
 

@@ -167,6 +167,10 @@ class _Rewriter:
                 return self.make("and", value, b.value - 1)
             case ("lshr", [product, Const() as shift]):
                 return self.unsigned_division(product, shift.value)
+            case ("sub", [high, low]) if (pair := _made_by(high, "smax")) and pair == _made_by(low, "smin"):
+                # Clang's form of a mirror. As a choice of two differences, it has a stride.
+                below = self.make("icmp", *pair, detail="slt")
+                return self.make("select", below, self.make("sub", *pair[::-1]), self.make("sub", *pair))
             case ("add", [a, b]):
                 return self.signed_division(a, b) or self.signed_division(b, a)
         return None

@@ -58,6 +58,8 @@ __global__ void generic(int culprit, long long index, int* data, int* out) {
     out[THREAD] = fetch((THREAD % 2 ? odd : data) + INDEX);
 }
 
+// Clang would see through a cast of the array itself, and read byte by byte.
+__device__ long long wide(const char* at) { return *(const long long*)at; }
 __global__ void misaligned(int culprit, int space, char* data, int* out) {
     __shared__ __align__(16) char tile[64];
     __align__(16) char own[64];
@@ -65,9 +67,9 @@ __global__ void misaligned(int culprit, int space, char* data, int* out) {
     int at = THREAD == culprit ? 4 + space / 100 : 8;
     long long value = 0;
     if (space == 0) value = *(long long*)(data + at);
-    if (space == 1) value = *(long long*)(tile + at);
-    if (space == 2) value = *(long long*)(own + at);
-    if (space == 3) value = *(long long*)((char*)weights + at);
+    if (space == 1) value = wide(tile + at);
+    if (space == 2) value = wide(own + at);
+    if (space == 3) value = wide((char*)weights + at);
     if (space == 4) *(int2*)(data + at) = make_int2(0, 0);
     if (space == 5) atomicAdd((unsigned long long*)(data + at), 0);
     out[THREAD] = value ^ value >> 32;

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from yarpgpu.contract import KernelInfo, Target
 from yarpgpu.errors import ProgramError
 from yarpgpu.program.executable import Executable
 from yarpgpu.program.signatures import cxx
-from yarpgpu.program.signatures.names import KernelName, matching_kernels
+from yarpgpu.program.signatures.names import KernelName, matching_kernels, parameter_list
 
 
 class Revision(NamedTuple):
@@ -55,6 +56,12 @@ class Revision(NamedTuple):
         if name and self.base.source and self.base.source.may_have_templates():
             raise self.no_kernel(text, f"if it is a template, give its arguments, as in '{text}<float>'")
         raise self.no_kernel(text, None if name else "that is not a kernel's name")
+
+    def names(self) -> list[str]:
+        """A name by which `find` gives each kernel. Overloads have their parameters' types."""
+        kernels = self.executable.kernels
+        counts = Counter(info.name for info in kernels)
+        return [info.name + parameter_list(info) * (counts[info.name] > 1) for info in kernels]
 
     def has(self, text: str) -> bool:
         return (

@@ -49,4 +49,5 @@ template <class To, class From> __Y_BOTH To bits(From x) { return __builtin_bit_
 #include "builtin/floats.h"
 #include "builtin/atomics.h"
 #include "builtin/warps.h"
+#include "builtin/textures.h"
 #include "math/library.h"

@@ -19,6 +19,6 @@ def available(choice: str | None = None, *, for_gpu: bool = True) -> Iterator[Co
     """
     nvidia = () if choice == "clang" else (find_nvrtc, find_nvcc)
     clang = () if choice == "nvrtc" else (find_clang,)
-    for find in (*nvidia, *clang):
+    for find in (*nvidia, *clang) if for_gpu else (*clang, *nvidia):
         if compiler := find():
             yield compiler

@@ -20,7 +20,7 @@ from yarpgpu.program.sources.source import Source
 
 SHIPPED = "shipped"
 """The name, in a compiler's working folder, of the headers that come with yarpgpu."""
-_SHIPPED_HEADERS = Path(__file__).parents[2] / "include"
+SHIPPED_HEADERS = Path(__file__).parents[2] / "include"
 _CODE_FOLDERS = [Path(__file__).parents[2] / name for name in ("program", "ptx", "contract")]
 _DETAIL_OPTIONS = {
     "none": [],
@@ -55,8 +55,8 @@ class Compiler(ABC):
     release: Release
     identity: str
     """Changes whenever the same source might compile to other code."""
-    assembles = True
-    """Whether it makes machine code."""
+    has_library = False
+    """Whether it has the standard library, but only a part of CUDA's runtime."""
 
     @functools.cached_property
     def label(self) -> str:
@@ -70,13 +70,17 @@ class Compiler(ABC):
     def architectures(self) -> list[int]:
         """The GPUs that this compiler knows, in rising order."""
 
+    def may_have(self, header: str) -> bool:
+        """False if this surely is none of the compiler's own headers."""
+        return True
+
     def compile(self, source: Source, job: CompilerJob) -> CompilerOutput:
         # With ptxas's own -O there can be no debug build.
         flags = [flag for flag in source.flags if "debug" not in job.detail or not flag.startswith(PTXAS)]
         flags = for_compiler(flags, self.name) + ([] if source.fmad else ["--fmad=false"])
         try:
             with workspace() as folder:
-                (folder / SHIPPED).symlink_to(_SHIPPED_HEADERS)
+                (folder / SHIPPED).symlink_to(SHIPPED_HEADERS)
                 output = self._compile(folder, [*source.stage(folder), SHIPPED], job, flags)
         except OSError as error:
             raise ProgramError(f"cannot run {self.name} on {source.file_name}: {error}") from None
@@ -108,7 +112,7 @@ def run(command: Sequence[str | Path], folder: Path | None = None) -> str:
 
 @functools.cache
 def _headers_key() -> str:
-    return cache.key(*(path.read_bytes() for path in sorted(_SHIPPED_HEADERS.rglob("*.*h"))))
+    return cache.key(*(path.read_bytes() for path in sorted(SHIPPED_HEADERS.rglob("*.*h"))))
 
 
 def _with_short_file_names(ptx: str) -> str:

@@ -11,17 +11,27 @@ import importlib.util
 import re
 from pathlib import Path
 
-from yarpgpu.program.compilers.base import SHIPPED, Compiler, CompilerJob, CompilerOutput, run
-from yarpgpu.program.sources.source import MAIN_FILE
+from yarpgpu.program.compilers.base import (
+    SHIPPED,
+    SHIPPED_HEADERS,
+    CompileError,
+    Compiler,
+    CompilerJob,
+    CompilerOutput,
+    run,
+)
+from yarpgpu.program.signatures import cxx
+from yarpgpu.program.sources.source import MAIN_FILE, find_header
 
 _DEVICE = "-triple nvptx64-nvidia-cuda -target-feature +ptx80 -O3 -w -ffp-contract=fast-honor-pragmas"
+# Like nvcc, it keeps endless loops, and lets a missing `return` and type punning pass.
 # Host code is read as for one kind of machine, so that PTX does not depend on where it was made.
 _FRONT_END = """-x cuda -fcuda-is-device -aux-triple x86_64-unknown-linux-musl -aux-target-cpu x86-64
     -emit-llvm -disable-llvm-passes -debug-info-kind=standalone -dwarf-version=2 -discard-value-names
     -std=gnu++17 -fgnuc-version=4.2.1 -fdeclspec -fcxx-exceptions -fexceptions -fno-threadsafe-statics
     -fcuda-allow-variadic-functions -fkeep-static-consts -fno-spell-checking -ferror-limit 0
     -Wno-c++11-narrowing -Wno-register -Wno-return-mismatch -Wno-reserved-user-defined-literal
-    -nostdsysteminc -nobuiltininc -D_GNU_SOURCE"""
+    -fno-finite-loops -fno-strict-return -relaxed-aliasing -nostdsysteminc -nobuiltininc -D_GNU_SOURCE"""
 _BACK_END = """-x ir -S -funroll-loops -fno-verbose-asm -fno-dwarf-directory-asm
     -mllvm -enable-memcpyopt-without-libcalls"""
 _LIBRARIES = """libcxx/include libcxxabi/include include libc/include/x86_64-linux-musl
@@ -31,6 +41,15 @@ _LIBCXX = """ABI_VERSION=1 ABI_NAMESPACE=__1 HAS_THREADS HAS_MONOTONIC_CLOCK HAS
     HAS_VENDOR_AVAILABILITY_ANNOTATIONS=0 HAS_FILESYSTEM HAS_RANDOM_DEVICE HAS_LOCALIZATION HAS_UNICODE
     HAS_WIDE_CHARACTERS PSTL_BACKEND_SERIAL DISABLE_VISIBILITY_ANNOTATIONS
     HARDENING_MODE=_LIBCPP_HARDENING_MODE_NONE ASSERTION_SEMANTIC_DEFAULT=_LIBCPP_ASSERTION_SEMANTIC_IGNORE"""
+_RUNTIME_PARTS = """builtin_types channel_descriptor cuda cuda_profiler_api cuda_runtime_api
+    cuda_surface_types cuda_texture_types device_atomic_functions device_functions device_launch_parameters
+    device_types driver_functions driver_types host_defines math_functions surface_functions surface_types
+    texture_fetch_functions texture_types vector_functions vector_types"""
+_ALIASES = {f"{name}.h": "cuda_runtime.h" for name in _RUNTIME_PARTS.split()} | {
+    "cuda_fp16.hpp": "cuda_fp16.h",
+    "cuda_pipeline_primitives.h": "cuda_pipeline.h",
+}
+_FROM_THE_DEVICE = r"vprintf|malloc|free|__assertfail|__cuda_syscall_\w+"
 _FAST_MATH = {"--ftz": "true", "--prec-div": "false", "--prec-sqrt": "false"}
 _SPELLINGS = {
     "--ftz=true": "-fdenormal-fp-math-f32=preserve-sign,preserve-sign -D__Y_FLUSH",
@@ -53,7 +72,7 @@ def find_clang() -> Clang | None:
 class Clang(Compiler):
     name = "Clang"
     release = 12, 0  # That of PTX 8.0.
-    assembles = False
+    has_library = True
 
     def __init__(self, zig: Path) -> None:
         self._zig, status = zig, zig.stat()
@@ -66,6 +85,11 @@ class Clang(Compiler):
 
     def architectures(self) -> list[int]:
         return [50, 52, 53, 60, 61, 62, 70, 72, 75, 80, 86, 87, 89, 90]
+
+    def may_have(self, header: str) -> bool:
+        libraries = (self._zig.with_name("lib") / name for name in _LIBRARIES.split())
+        folders = [SHIPPED_HEADERS, SHIPPED_HEADERS / "clang/cuda", *libraries]
+        return header in _ALIASES or any(find_header(header, folders, None))
 
     def _compile(
         self, folder: Path, include_folders: list[str], job: CompilerJob, flags: list[str]
@@ -86,10 +110,20 @@ class Clang(Compiler):
         front += [f"-std={given['--std'].replace('c', 'gnu')}"] if "--std" in given else []
         front += [f"-I{name}" for name in include_folders]
         (folder / "zig").symlink_to(self._zig.with_name("lib"))
-        system = [f"{SHIPPED}/clang", *(f"zig/{name}" for name in _LIBRARIES.split())]
+        (folder / "aliases").mkdir()
+        for name, meant in _ALIASES.items():
+            (folder / "aliases" / name).write_text(f"#include <{meant}>\n")
+        system = [f"{SHIPPED}/clang/cuda", "aliases", *(f"zig/{name}" for name in _LIBRARIES.split())]
         front += [f"-isystem{name}" for name in system]
         run([*both, *front, "-include", f"{SHIPPED}/clang/prelude.h", MAIN_FILE], folder)
         module = Module((folder / "out").read_text("utf-8", "replace"))
         (folder / "main.ll").write_text(module.for_back_end(), "utf-8")
         run([*both, *_BACK_END.split(), "main.ll"], folder)
-        return CompilerOutput((folder / "out").read_text("ascii", "replace"), b"", module.definitions)
+        # With --ftz, LLVM writes a comparison that ptxas refuses.
+        ptx = re.sub(r"(setp\.\w+)\.ftz(?=\.bf16)", r"\1", (folder / "out").read_text("ascii", "replace"))
+        for symbol in re.findall(r"(?m)^\.extern \.func\s+(?:\([^)]*\)\s*)?([\w$]+)", ptx):
+            if not re.fullmatch(_FROM_THE_DEVICE, symbol):
+                raise CompileError(
+                    f"{cxx.signature_of(symbol)} is called, but is defined in no file of this source."
+                )
+        return CompilerOutput(ptx, b"", module.definitions)

@@ -75,6 +75,20 @@ def damaged(name: str, problem: str) -> ProgramError:
     return ProgramError(f"{name} is cut off or damaged: {problem}. Copy or build it again.")
 
 
+def without_code() -> bytes:
+    """A cubin for architecture 0, which no GPU runs. It holds only the two tables that every cubin has."""
+    names = b"\0.shstrtab\0.symtab\0".ljust(24, b"\0")
+    symbols, tables = _HEADER.size + len(names), _HEADER.size + len(names) + _SYMBOL.size
+    sizes = _HEADER.size, _SEGMENT.size, 0, _SECTION.size, 3, 1
+    return b"".join([
+        _HEADER.pack(MAGIC + b"\2\1\1", _ET_EXEC, _EM_CUDA, 1, 0, 0, tables, 0, *sizes),
+        names,
+        bytes(_SYMBOL.size + _SECTION.size),
+        _SECTION.pack(names.index(b".sh"), _SHT_STRTAB, 0, 0, _HEADER.size, len(names), 0, 0, 1, 0),
+        _SECTION.pack(names.index(b".sym"), _SHT_SYMTAB, 0, 0, symbols, _SYMBOL.size, 1, 1, 8, _SYMBOL.size),
+    ])  # fmt: skip
+
+
 class Elf:
     """A CUDA ELF file, whose tables and sections lie within its bytes and refer only to each other."""
 

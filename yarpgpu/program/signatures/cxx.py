@@ -118,7 +118,7 @@ def _demangle(symbol: str) -> Any:
 
 
 def _tidy(name: str) -> str:
-    name = re.sub(r"_(?:GLOBAL__N|INTERNAL)_1::", "", name)
+    name = re.sub(r"_(?:GLOBAL__N|INTERNAL)_1::|\(void\)(?=\w)", "", name)
     name = name.replace("(bool)1", "true").replace("(bool)0", "false")
     integer = r"\((?:unsigned )?(?:char|short|int|long|long long)\)(n?)(\d+)"
     return re.sub(integer, lambda match: "-" * len(match[1]) + match[2], name)

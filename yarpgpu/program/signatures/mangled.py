@@ -7,20 +7,26 @@ has no limit and no public hook for one, hence the use of its cursor.
 from __future__ import annotations
 
 import functools
+import re
 from typing import Any
 
 import itanium_demangler
 
 from yarpgpu.base.limits import NESTING
 
+_ADDRESS = re.compile("(Xad)?L_Z")
 _SIZE_PER_CHARACTER = 500
 _MOST_PARTS = 2000  # Each new part is compared with all before it.
 
 
 class _Cursor(itanium_demangler._Cursor):  # type: ignore[misc]
+    _raw: str
+    _pos: int
+
     def __init__(self, symbol: str) -> None:
         super().__init__(symbol)
         self._room = _SIZE_PER_CHARACTER * len(symbol)
+        self._argument = ""
 
     def measure(self, node: Any, depth: int = 0) -> None:
         """Raises OverflowError once the parts measured so far are too large or too deep."""
@@ -40,11 +46,23 @@ class _Cursor(itanium_demangler._Cursor):  # type: ignore[misc]
         self.measure(node := super().resolve_subst(number))
         return node
 
+    def match(self, pattern: Any) -> Any:
+        """The library reads no function or variable as a template's argument, so it gets a `(void)name`."""
+        starts_argument = pattern in (itanium_demangler._TYPE_RE, itanium_demangler._EXPR_PRIMARY_RE)
+        if starts_argument and (address := _ADDRESS.match(self._raw, self._pos)):
+            self._pos = address.end()
+            self.measure(name := itanium_demangler._parse_name(self))
+            while not self.accept("E"):
+                if itanium_demangler._parse_type(self) is None:
+                    raise ValueError
+            self._pos += bool(address[1])
+            self._raw = f"{self._raw[: self._pos]}Lv{self._raw[self._pos :]}"
+            self._argument = str(name)
+        return super().match(pattern)
+
     def advance_until(self, end: str) -> Any:
-        text = super().advance_until(end)
-        if text and text.startswith("_Z"):  # A name within the name, which gets a cursor of the library's.
-            self.measure(_parse(text))
-        return text
+        argument, self._argument = self._argument, ""
+        return argument or super().advance_until(end)
 
 
 @functools.lru_cache(16)

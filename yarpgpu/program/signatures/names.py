@@ -76,6 +76,11 @@ def squeezed(name: str) -> str:
     return re.sub(r"\s+", "", name)
 
 
+def parameter_list(kernel: KernelInfo) -> str:
+    """As in "(float*, int)"."""
+    return f"({', '.join(p.type.spelling if p.type else '?' for p in kernel.parameters)})"
+
+
 def _parameter_lists(kernel: KernelInfo) -> list[str]:
     from yarpgpu.program.signatures import cxx
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -49,6 +50,21 @@ class Source:
 
     def file_names(self) -> list[str]:
         return [self.file_name, *map(self._shown, self.headers)]
+
+    def texts(self) -> dict[str, str]:
+        """Each file's text, by the name that compilers report. A name that two files share is left out."""
+        names = list(map(_spelled, self.file_names()))
+        counts = Counter(names)
+        texts = zip(names, (self.text, *self.headers.values()), strict=True)
+        return {name: text for name, text in texts if counts[name] == 1}
+
+    def with_texts(self, texts: Mapping[str, str]) -> Source:
+        headers = {name: texts.get(_spelled(self._shown(name)), text) for name, text in self.headers.items()}
+        return replace(self, text=texts.get(_spelled(self.file_name), self.text), headers=headers)
+
+    def may_hold(self, header: str) -> bool:
+        """False if an #include of this name surely finds none of the source's headers."""
+        return any(name.endswith("/" + header.rpartition("/")[2]) for name in self.headers)
 
     def mentions(self, word: str) -> bool:
         return any(word in text for text in (self.text, *self.headers.values(), *self.defines.values()))
@@ -245,8 +261,12 @@ class HeaderReader:
 
 
 def _line_directive(name: str) -> str:
+    return f'#line 1 "{_spelled(name)}"\n'
+
+
+def _spelled(name: str) -> str:
     # The name ends up in a PTX string, in which ptxas takes no escaped quote.
-    return '#line 1 "{}"\n'.format(re.sub(r'["\\\x00-\x1f\ud800-\udfff]', "_", name))
+    return re.sub(r'["\\\x00-\x1f\ud800-\udfff]', "_", name)
 
 
 def _write(path: Path, text: str) -> None:

@@ -4,6 +4,7 @@ extern "C" {
 __device__ int printf(const char*, ...);
 __device__ int vprintf(const char*, const char*);
 __device__ void* malloc(size_t) __attribute__((nothrow, malloc));
+__device__ void* __nv_aligned_device_malloc(size_t, size_t alignment) asm("__cuda_syscall_aligned_malloc");
 __device__ void free(void*) __attribute__((nothrow));
 __device__ void __assertfail(const char*, const char*, unsigned, const char*, size_t);
 // What Clang turns <<<>>> into. Host code is never emitted.

@@ -1,0 +1,123 @@
+"""Our headers give the results of NVIDIA's, and PTX that NVIDIA's assembler takes."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from program.samples import CPU, gpu_target
+
+import yarpgpu
+from yarpgpu import KernelFault, ProgramError
+from yarpgpu.program import build, compilers
+from yarpgpu.program.binary import Binary
+from yarpgpu.program.files import read_program
+from yarpgpu.program.load import Recipe
+from yarpgpu.program.sources.architecture import Architecture
+from yarpgpu.program.sources.source import gather
+
+pytestmark = pytest.mark.needs("clang")
+
+HEADERS = Path(__file__).with_name("headers.cu")
+GAIN = """static __constant__ float gain = 2;
+__device__ const char yarpgpu_input[] = "mono";
+static __global__ void scale(float* x, int n) { x[threadIdx.x + n] *= gain; }
+"""
+
+
+@pytest.fixture(scope="module")
+def both(device, device_config):
+    if not compilers.find_nvrtc():
+        pytest.skip("NVRTC is not installed")
+    with yarpgpu.open(f"{device_config} (compiler nvrtc)") as other:
+        yield device.load(HEADERS, fmad=False), other.load(HEADERS, fmad=False)
+
+
+@pytest.mark.parametrize("name", ["integers", "floats", "halves", "bfloats", "groups"])
+@pytest.mark.ci_runs("integers|halves")
+def test_intrinsics_agree_with_nvrtc(both, name):
+    rng, count = np.random.default_rng(0), 3 * 1024
+    if name in ("integers", "groups"):
+        values = rng.choice(np.array([0, 1, 31, 127, 128, 255, 77, 200], np.uint8), 4 * count).view(np.uint32)
+    else:
+        values = (rng.normal(size=count) * 10.0 ** rng.integers(-3, 3, count)).astype(np.float32)
+    ours, theirs = np.zeros((2, count // 3, 256), np.uint64)
+    for program, out in zip(both, (ours, theirs), strict=True):
+        program[name](values, out, grid=len(out) // 64, block=64)
+    assert theirs.any()
+    assert np.flatnonzero((ours != theirs).any(axis=0)).tolist() == []
+
+
+def test_copies_and_cache_hints(device):
+    x, out = np.arange(1, 65, dtype=np.float32), np.zeros(64, np.float32)
+    device.load(HEADERS)["copies"](x, out, grid=1, block=64)
+    assert (out == x[::-1] + 3).all()
+
+
+@pytest.mark.parametrize("flags", [[], ["--use_fast_math"]], ids=["plain", "fast"])
+@pytest.mark.parametrize("number", [75, 90])
+@pytest.mark.ci_runs("90-plain")
+def test_nvidias_assembler_takes_the_ptx(clang, number, flags):
+    nvcc = compilers.find_nvcc() or pytest.skip("nvcc is not installed")
+    source = gather(HEADERS.read_text(), HEADERS, {"FOR_GPU": "1"}, True, ()).with_options({}, True, flags)
+    ptx = clang.compile(source, compilers.CompilerJob(Architecture(number))).ptx
+    assert ("sin.approx.ftz" in ptx) == bool(flags)
+    assert b".text.integers" in nvcc.assemble(ptx, Architecture(number), flags=["--ptxas-options=-O0"])
+
+
+@pytest.mark.gpu
+def test_tensor_cores_on_a_gpu(cuda_config):
+    a, b = np.random.default_rng(0).integers(-4, 5, (2, 16, 16)).astype(np.float16)
+    with yarpgpu.open(f"{cuda_config} (compiler clang)") as gpu:
+        c = np.zeros((16, 16), np.float32)
+        gpu.load(HEADERS, defines={"FOR_GPU": 1})["multiply<__half, float, 16, 16>"](
+            a, b, c, grid=1, block=32
+        )
+    assert (c == a.astype(np.float32) @ b.T).all()
+
+
+def test_static_variables_declarations_and_lines(device):
+    program, x = device.compile(GAIN), np.ones(4, np.float32)
+    device.setargument(program, "gain", 5)
+    program["scale"](x, 0, grid=1, block=4)
+    assert (x == 5).all()
+    with pytest.raises(KernelFault) as caught:
+        program["scale"](x, 1, grid=1, block=4)
+    assert caught.value.line == 3
+    assert Recipe(CPU).compile(GAIN).declarations == {"input": "mono"}
+
+
+def test_a_portable_cubin_has_clangs_ptx_for_the_cpu_and_nvidias_for_gpus(tmp_path):
+    if not compilers.find_nvrtc():
+        pytest.skip("NVRTC is not installed")
+    (tmp_path / "k.cu").write_text(GAIN)
+    cubin = build(tmp_path / "k.cu")
+    assert b"LLVM NVPTX" in Recipe(CPU).load(cubin).code.data
+    assert b"NVIDIA NVVM" in Recipe(gpu_target("sm_86")).load(cubin).code.data
+    assert Recipe(gpu_target("sm_90")).load(cubin).origin == "machine code"
+    assert b"NVIDIA NVVM" in Recipe(CPU).load(build(tmp_path / "k.cu", compiler="nvrtc")).code.data
+
+
+def test_clang_alone_builds_and_compiles_for_gpus(tmp_path, device, monkeypatch):
+    for finder in ("find_nvrtc", "find_nvcc"):
+        monkeypatch.setattr(compilers, finder, lambda: None)
+    (tmp_path / "k.cu").write_text(GAIN)
+    cubin, x = build(tmp_path / "k.cu", embed_source=False), np.ones(4, np.float32)
+    assert Binary.read(read_program(cubin)).cubins == []
+    device.load(cubin)["scale"](x, 0, grid=1, block=4)
+    assert (x == 2).all()
+    assert b".target sm_87" in Recipe(gpu_target("sm_87", (12, 2))).compile(GAIN).code.data
+    with pytest.raises(ProgramError, match=r"yarpgpu\[cu13\]"):
+        yarpgpu.open("(device cpu) (compiler nvrtc)").compile(GAIN)
+
+
+def test_nvidias_libraries_go_to_nvrtc():
+    if not compilers.find_nvrtc():
+        pytest.skip("NVRTC is not installed")
+    text = "#include <cuda/std/cstdint>\n__global__ void k(cuda::std::uint8_t* x) { *x = 1; }"
+    assert b"NVIDIA NVVM" in Recipe(CPU).compile(text).code.data
+    assert b"LLVM NVPTX" in Recipe(CPU).compile(GAIN).code.data
+
+
+def test_another_compiler_is_refused():
+    with pytest.raises(yarpgpu.ConfigError, match="give clang or nvrtc"):
+        yarpgpu.open("(device cpu) (compiler gcc)")

@@ -1,0 +1,137 @@
+"""Files as projects write them: with host code, standard headers, and headers that are not installed."""
+
+import numpy as np
+import pytest
+
+import yarpgpu
+from yarpgpu import ProgramError
+from yarpgpu.program import compilers
+
+pytestmark = pytest.mark.needs("clang")
+
+KERNEL = "__global__ void twice(float* x) { x[threadIdx.x] *= 2; }\n"
+OPENCV = """#include <opencv2/opencv.hpp>
+#include "project/log.h"
+using namespace cv;
+static cv::Mat x;
+struct Timer { cv::TickMeter meter; void start() { meter.start(); } };
+struct Gain {
+    float factor;
+    Gain(const Mat& from) : factor{from.at<float>(0)} {}
+    void show() const { imshow("gain", Mat(factor)); }
+    __device__ float operator()(float v) const { return factor * v; }
+};
+#define KERNEL extern "C" __global__
+REGISTER_PLUGIN(Twice)
+KERNEL void twice(float* x) { x[threadIdx.x] *= 2; }
+namespace app {
+void run(Mat& image, Timer& timer) {
+#ifdef VERBOSE
+    LOG("}");
+#endif
+    twice<<<1, 4>>>((float*)image.data);
+}
+}
+int main() { Timer timer; app::run(x, timer); }
+"""
+
+
+def doubles(kernel):
+    x = np.arange(4, dtype=np.float32)
+    kernel(x, grid=1, block=4)
+    return x.tolist() == [0, 2, 4, 6]
+
+
+@pytest.fixture(params=["clang", "nvrtc"])
+def alone(request, device_config, monkeypatch):
+    """A device on a machine with one compiler from a wheel, and no toolkit."""
+    monkeypatch.setattr(compilers, "find_nvcc", lambda: None)
+    if not next(compilers.available(request.param), None):
+        pytest.skip(f"{request.param} is not installed")
+    with yarpgpu.open(f"{device_config} (compiler {request.param})") as opened:
+        yield opened
+
+
+def test_host_functions_and_variables_are_no_obstacle(alone):
+    host = "int calls = 0;\nvoid run(float*);\nvoid run(float* x) { twice<<<1, 4>>>(x); calls++; }"
+    assert doubles(alone.compile(KERNEL + host)["twice"])
+
+
+def test_absent_headers_that_only_host_code_uses_are_named_and_skipped(alone):
+    with pytest.warns(UserWarning, match=r"without opencv2/opencv.hpp, project/log.h"):
+        assert doubles(alone.compile(OPENCV)["twice"])
+
+
+def test_a_launch_instantiates_its_template(device):
+    program = device.compile("""#include <cuda.h>
+        template <class T> __global__ void twice(T* x) { x[threadIdx.x] *= 2; }
+        void run(float* x, cudaStream_t s) { twice<<<1, 4, 0, s>>>(x); cudaDeviceSynchronize(); }
+        void tune() { cudaDeviceProp facts; cudaGetDeviceProperties(&facts, 0); }""")
+    assert list(program) == ["twice<float>"]
+    assert doubles(program["twice<float>"])
+
+
+def test_the_standard_library_serves_host_and_device(device):
+    program = device.compile("""#include <algorithm>
+        #include <cmath>
+        #include <iostream>
+        #include <type_traits>
+        #include <vector>
+        __global__ void twice(float* x) {
+            std::remove_pointer_t<decltype(x)> v = x[threadIdx.x];
+            x[threadIdx.x] = std::max(std::sqrt(4 * std::pow(v, 2)), std::abs(v));
+        }
+        int main() { std::vector<float> x(4); std::cout << std::sqrt(x[0]); }""")
+    assert doubles(program["twice"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "__global__ void twice(__restrict__ float* x) { x[threadIdx.x] *= uint8_t(M_PI) - 1; }",
+        """template <class T> __device__ T two(T);
+        template <> __host__ __device__ float two(float) { return 2; }
+        __global__ void twice(float* x) { x[threadIdx.x] *= two(0.f); }""",
+    ],
+    ids=["restrict", "specialisation"],
+)
+def test_what_only_nvcc_lets_pass(device, text):
+    assert doubles(device.compile(text)["twice"])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (OPENCV.replace("*= 2", "*= CV_PI"), r"<source>\(14\).*CV_PI(.|\n)*Not found: opencv2/opencv.hpp"),
+        (OPENCV.replace("float factor", "Scalar factor"), r"<source>\(7\).*Scalar"),
+        ('#include "settings.h"\n' + KERNEL, "Not found: settings.h"),
+        ("__global__ void k(int* x) {\n#include <steps.inc>\n}\nvoid run();", "Not found: steps.inc"),
+        ("__globl__ void other() {}\n" + KERNEL, r"<source>\(1\).*__globl__"),
+        ("#include <lib.h>\nconst int N = LIB_N;\n__global__ void k(int* x) { *x = N; }", r"\(2\).*LIB_N"),
+        ("#include <cub/cub.cuh>\n__global__ void k() { cub::NullType n; }", r"\(compiler nvrtc\)"),
+    ],
+    ids=["kernel", "field", "no host code", "in a kernel", "typo", "constant", "library"],
+)
+def test_what_a_kernel_needs_is_never_skipped(device, text, message):
+    with pytest.raises(ProgramError, match=message):
+        device.compile(text)
+
+
+def test_a_failure_leads_with_its_first_error_and_is_short(alone):
+    lines = "".join(f"x[{n}] = missing{n};\n" for n in range(60))
+    with pytest.raises(ProgramError) as caught:
+        alone.compile(f"__global__ void k(int* x) {{\n{lines}}}")
+    message = str(caught.value).splitlines()
+    assert "missing0" in message[1]
+    assert message[-1] == "There are 60 errors in all."
+    assert len(message) < 15
+
+
+def test_overloads_and_function_arguments_are_listed_by_names_that_find_them(alone):
+    program = alone.compile("""__global__ void twice(int* x) {}
+        __device__ float doubled(float v) { return 2 * v; }
+        template <float (*F)(float)> __global__ void apply(float* x) { x[threadIdx.x] = F(x[threadIdx.x]); }
+        template __global__ void apply<doubled>(float*);\n""" + KERNEL)  # fmt: skip
+    assert sorted(program) == ["apply<doubled>", "twice(float*)", "twice(int*)"]
+    assert doubles(program["apply<doubled>"])
+    assert doubles(program["twice(float*)"])

@@ -1,0 +1,76 @@
+// Warp matrix functions, for half, bfloat16 and 8-bit integers, in the shapes 16x16x16, 32x8x16 and 8x32x16.
+#pragma once
+#include "cuda_bf16.h"
+
+namespace nvcuda { namespace wmma {
+struct matrix_a;
+struct matrix_b;
+struct accumulator;
+struct row_major { enum { __is_by_column }; };
+struct col_major { enum { __is_by_column = 1 }; };
+enum layout_t { mem_row_major, mem_col_major };
+
+template <class Use, int m, int n, int k, class T, class Layout = void> struct fragment;
+template <class T, int count> struct __y_elements {
+    typedef T element_type, storage_element_type;
+    enum { num_elements = count, num_storage_elements = count };
+    alignas(4) T x[count];
+};
+template <class T, int count> __Y_METHOD void fill_fragment(__y_elements<T, count>& f, typename __y::same<T>::type v) {
+    for (T& each : f.x) each = v;
+}
+
+// Clang's builtins take registers as arrays of Word, and a layout only as a literal.
+#define __Y_FACTOR(use, m, n, T, count, load) \
+    template <class Layout> struct fragment<use, m, n, 16, T, Layout> : __y_elements<T, count> {}; \
+    template <class Layout> __Y_METHOD void load_matrix_sync(fragment<use, m, n, 16, T, Layout>& f, const T* p, unsigned stride) { \
+        Layout::__is_by_column ? load((int*)f.x, (const int*)p, stride, 1) : load((int*)f.x, (const int*)p, stride, 0); \
+    }
+#define __Y_SUM(m, n, T) fragment<accumulator, m, n, 16, T>
+#define __Y_ACCUMULATOR(m, n, T, Word, load, store) \
+    template <> struct __Y_SUM(m, n, T) : __y_elements<T, 8> {}; \
+    __Y_DEVICE void load_matrix_sync(__Y_SUM(m, n, T)& f, const T* p, unsigned stride, layout_t layout) { \
+        layout ? load((Word*)f.x, (const Word*)p, stride, 1) : load((Word*)f.x, (const Word*)p, stride, 0); \
+    } \
+    __Y_DEVICE void store_matrix_sync(T* p, const __Y_SUM(m, n, T)& f, unsigned stride, layout_t layout) { \
+        layout ? store((Word*)p, (Word*)f.x, stride, 1) : store((Word*)p, (Word*)f.x, stride, 0); \
+    }
+#define __Y_STEP(multiply, D, C, layouts) \
+    if (2 * A::__is_by_column + B::__is_by_column == layouts) \
+        multiply((D*)d.x, (const int*)a.x, (const int*)b.x, (const C*)c.x, layouts, 0);
+#define __Y_MULTIPLY(m, n, T, Out, D, In, C, multiply) \
+    template <class A, class B> __Y_METHOD void mma_sync(__Y_SUM(m, n, Out)& d, const fragment<matrix_a, m, n, 16, T, A>& a, \
+                                                         const fragment<matrix_b, m, n, 16, T, B>& b, const __Y_SUM(m, n, In)& c) { \
+        __Y_STEP(multiply, D, C, 0) __Y_STEP(multiply, D, C, 1) __Y_STEP(multiply, D, C, 2) __Y_STEP(multiply, D, C, 3) \
+    }
+#define __Y_SHAPES(kind) kind(16, 16, m16n16k16) kind(32, 8, m32n8k16) kind(8, 32, m8n32k16)
+
+#define __Y_HALVES(m, n, shape) \
+    __Y_FACTOR(matrix_a, m, n, half, 16, __hmma_##shape##_ld_a) __Y_FACTOR(matrix_b, m, n, half, 16, __hmma_##shape##_ld_b) \
+    __Y_ACCUMULATOR(m, n, half, int, __hmma_##shape##_ld_c_f16, __hmma_##shape##_st_c_f16) \
+    __Y_ACCUMULATOR(m, n, float, float, __hmma_##shape##_ld_c_f32, __hmma_##shape##_st_c_f32) \
+    __Y_MULTIPLY(m, n, half, half, int, half, int, __hmma_##shape##_mma_f16f16) \
+    __Y_MULTIPLY(m, n, half, half, int, float, float, __hmma_##shape##_mma_f16f32) \
+    __Y_MULTIPLY(m, n, half, float, float, half, int, __hmma_##shape##_mma_f32f16) \
+    __Y_MULTIPLY(m, n, half, float, float, float, float, __hmma_##shape##_mma_f32f32)
+#define __Y_BYTES_AS(m, n, shape, T, type) \
+    __Y_FACTOR(matrix_a, m, n, T, m / 2, __imma_##shape##_ld_a_##type) \
+    __Y_FACTOR(matrix_b, m, n, T, n / 2, __imma_##shape##_ld_b_##type) \
+    __Y_MULTIPLY(m, n, T, int, int, int, int, __imma_##shape##_mma_##type)
+#define __Y_BYTES(m, n, shape) \
+    __Y_ACCUMULATOR(m, n, int, int, __imma_##shape##_ld_c, __imma_##shape##_st_c_i32) \
+    __Y_BYTES_AS(m, n, shape, signed char, s8) __Y_BYTES_AS(m, n, shape, unsigned char, u8)
+#define __Y_BFLOATS(m, n, shape) \
+    __Y_FACTOR(matrix_a, m, n, __nv_bfloat16, m / 2, __mma_bf16_##shape##_ld_a) \
+    __Y_FACTOR(matrix_b, m, n, __nv_bfloat16, n / 2, __mma_bf16_##shape##_ld_b) \
+    __Y_MULTIPLY(m, n, __nv_bfloat16, float, float, float, float, __mma_bf16_##shape##_mma_f32)
+#if __CUDA_ARCH__ >= 700
+__Y_SHAPES(__Y_HALVES)
+#endif
+#if __CUDA_ARCH__ >= 720
+__Y_SHAPES(__Y_BYTES)
+#endif
+#if __CUDA_ARCH__ >= 800
+__Y_SHAPES(__Y_BFLOATS)
+#endif
+} }

@@ -1,0 +1,108 @@
+"""One compiler's work on one source, in which host code is no obstacle.
+
+What nvcc includes unasked is added only once it is missed, since it costs time and takes names. Host code is
+left out only once it fails, since its launches instantiate templates.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from yarpgpu.program.compilers.base import CompileError, Compiler, CompilerJob, CompilerOutput
+from yarpgpu.program.compilers.log import Complaint, complaints
+from yarpgpu.program.sources.host_code import HostCode
+from yarpgpu.program.sources.source import Source
+
+_MOST_ROUNDS = 64
+_RUNTIME = "#include <cuda_runtime.h>\n"
+_STANDARD = "".join(f"#include <{name}>\n" for name in ("algorithm", "cmath", "limits", "type_traits"))
+# What to put before the source when Clang says this of code that nvcc takes.
+_REMEDIES = {
+    "undeclared|unknown|no (?:member|type|template) named|no matching": _RUNTIME,
+    "restrict requires a pointer": "#define __restrict__\n",
+    # To Clang, a specialisation must be marked exactly as its template is.
+    "target attributes do not match": "#undef __host__\n#define __host__\n",
+}
+_CUDA_NAME = re.compile(r"'(?:cu(?:da|blas|fft|rand|dnn)?[A-Z]|CU)")
+_MISSED = re.compile(r"""(?:undeclared|unknown|identifier) [\w ]*['"](\w+)""")
+
+
+class Attempt:
+    def __init__(self, compiler: Compiler, source: Source) -> None:
+        self.compiler, self.source = compiler, source
+        self.absent: list[str] = []
+        """The headers that were not found, and were left out."""
+        self._is_lenient = False
+        self._preamble = ""
+        self._host: HostCode | None = None
+        self._dropped: list[tuple[str, Complaint]] = []
+        self._errors: list[Complaint] = []
+
+    @property
+    def is_stopped(self) -> bool:
+        """Whether the last failure was one that no other architecture mends."""
+        return any(each.absent_header or each.is_of_host_code for each in self._errors)
+
+    def relent(self) -> bool:
+        """From now on, go without absent headers, and let NVRTC skip host code. False if that is no use."""
+        self._is_lenient = self.compiler.name != "nvcc"
+        return self._is_lenient and self.is_stopped and self._mend()
+
+    def compile(self, job: CompilerJob, more: Sequence[str] = ()) -> CompilerOutput:
+        """`more` are lines to put after the source."""
+        for _ in range(_MOST_ROUNDS):
+            source = self._host.source if self._host else self.source
+            if self._preamble:
+                source = replace(source, text=f"{self._preamble}#line 1\n{source.text}")
+            try:
+                return self.compiler.compile(source.with_lines("<types>", more) if more else source, job)
+            except CompileError as error:
+                log, self._errors = str(error), complaints(str(error))
+            if not (self._errors and (self._is_lenient or self.compiler.has_library) and self._mend()):
+                break
+        raise CompileError(self._cause() + log)
+
+    def _mend(self) -> bool:
+        host = self._host = self._host or HostCode(self.source)
+        if missing := next((each for each in self._errors if each.absent_header), None):
+            return self._is_lenient and self._go_without(host, missing)
+        log = "".join(each.text for each in self._errors)
+        if sum(self._add(remedy) for sign, remedy in _REMEDIES.items() if re.search(sign, log)):
+            return True
+        count, files = len(self._dropped), self.source.texts()
+        # In a file that lacks nothing, a bad declaration is a mistake, and perhaps a kernel.
+        lacks = bool(self.absent or self._dropped)
+        for each in self._errors:
+            whole = lacks or each.is_of_host_code or bool(_CUDA_NAME.search(each.message))
+            places = [each.place] if each.place.file in files else each.requests()
+            if gone := "".join(host.drop(place, whole=whole) for place in places):
+                self._dropped.append((gone, each))
+        return len(self._dropped) > count or ("namespace 'std'" in log and self._add(_STANDARD))
+
+    def _go_without(self, host: HostCode, missing: Complaint) -> bool:
+        """A compiler stops at the first absent header, so the others are looked for here."""
+        has_host_code, is_mended = host.exists(), False
+        for place, name, is_quoted in host.includes():
+            is_reported = (place.file, place.line) == missing.place[:2]
+            is_absent = is_reported or not (self.source.may_hold(name) or self.compiler.may_have(name))
+            if is_absent and (has_host_code or not is_quoted) and host.drop_include(place):
+                self.absent += [name] * (name not in self.absent)
+                is_mended |= is_reported
+        self._add(_RUNTIME)
+        return is_mended
+
+    def _add(self, lines: str) -> bool:
+        is_new = self.compiler.has_library and lines not in self._preamble
+        self._preamble += lines * is_new
+        return is_new
+
+    def _cause(self) -> str:
+        """The error in a declaration that was left out, if the first error misses that declaration."""
+        missed = _MISSED.search(self._errors[0].message) if self._errors else None
+        for gone, each in self._dropped:
+            head, blamed = (set(re.findall(r"\w+", text)) for text in (gone.partition("{")[0], each.message))
+            if missed and missed[1] in head - blamed:
+                return each.text + "\n"
+        return ""

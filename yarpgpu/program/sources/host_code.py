@@ -1,0 +1,204 @@
+"""Takes out of a source the host code that a compiler complains of. Every line keeps its number.
+
+The text is only cut into declarations, and never understood. Whatever is marked for the device stays, so a
+wrong cut ends in a compile error.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from yarpgpu.base.limits import NESTING
+from yarpgpu.contract.text import COMMENT_OR_LITERAL, blank
+from yarpgpu.program.sources.source import Source
+
+_DIRECTIVE = re.compile(r"^[ \t]*#(?:.*\\\n)*.*", re.MULTILINE)
+_DIRECTIVE_OR_CODE = re.compile(rf"({_DIRECTIVE.pattern})|(?s:{COMMENT_OR_LITERAL.pattern})|\S", re.MULTILINE)
+_INCLUDE = re.compile(r'\s*#\s*include\s*([<"])(.*?)[>"]')
+_DEFINE = re.compile(r"#\s*define\s+(\w+)((?:.*\\\n)*.*)")
+_WORD = re.compile(r"\w+")
+_STEP = re.compile(r"[{}();]")
+# A macro's call that fills its lines may be a whole declaration with no semicolon.
+_MACRO_CALL = re.compile(r"\s*[A-Z][A-Z\d_]*\s*\(")
+_NEXT_LINE = re.compile(r"[ \t]*\n\s*\w")
+_SCOPE = re.compile(r"\b(?:namespace\b[\w\s:]*|extern\s*)$")
+_CLASS = re.compile(r"\b(?:struct|class|union)\b(?:\s*(?:__\w+|alignas)\s*\([^{]*?\)+)*[^()=]*$")
+_INITIALISED_MEMBER = re.compile(r"\)\s*:[^;]*[\w>]\s*$")
+_ACCESS = re.compile(r"\s*(?:(?:public|protected|private)\s*:\s*)*")
+# Without one of these, device code would still compile, and mean something else.
+_BEARS_ON_DEVICE = re.compile(r"\b(?:struct|class)\s+[\w:]+\s*<|\bstatic_assert\b")
+_MARKS = frozenset({"__global__", "__device__", "__constant__", "__shared__", "__managed__"})
+
+
+class Place(NamedTuple):
+    file: str
+    line: int
+    column: int | None
+
+
+class _Declaration(NamedTuple):
+    start: int
+    end: int
+    body: int | None
+    """Where the brace that opens a function's body is."""
+    members: list[_Declaration]
+
+
+class HostCode:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._texts = source.texts()
+        self._outlines: dict[str, tuple[str, list[_Declaration]]] = {}
+        bodies = [found for text in self._texts.values() for found in _DEFINE.findall(text)]
+        macros = [(name, set(_WORD.findall(body))) for name, body in (*bodies, *source.defines.items())]
+        self._marks = set(_MARKS)
+        while more := {name for name, words in macros if words & self._marks} - self._marks:
+            self._marks |= more
+
+    @property
+    def source(self) -> Source:
+        """What is left."""
+        return self._source.with_texts(self._texts)
+
+    def exists(self) -> bool:
+        """Whether any function is for the host alone."""
+        outlines = map(self._outline, self._texts)
+        return any(
+            "(" in code[start:end]
+            and "=" not in code[start : body or end]
+            and not self._is_marked(code[start:end])
+            for code, declarations in outlines
+            for start, end, body, _ in declarations
+        )
+
+    def includes(self) -> list[tuple[Place, str, bool]]:
+        """Each #include that is left, with the header's name and whether that is in quotes."""
+        return [
+            (Place(file, number, None), found[2], found[1] == '"')
+            for file, text in self._texts.items()
+            for number, line in enumerate(text.split("\n"), 1)
+            if (found := _INCLUDE.match(line))
+        ]
+
+    def drop_include(self, place: Place) -> bool:
+        """Take out an #include, unless it is a part of some declaration."""
+        start, end = self._span(place)
+        code, declarations = self._outline(place.file)
+        is_unread = not declarations and "{" in code[:start]
+        if is_unread or any(each.start < start < each.end for each in declarations):
+            return False
+        text = self._texts[place.file]
+        self._texts[place.file] = text[:start] + _INCLUDE.sub(_blanked, text[start:end], 1) + text[end:]
+        return True
+
+    def drop(self, place: Place, *, whole: bool) -> str:
+        """Empty the host function at a place or, if `whole` allows, take out the declaration there.
+
+        Returns the code that went.
+        """
+        if place.file not in self._texts:
+            return ""
+        code, declarations = self._outline(place.file)
+        text, gone = self._texts[place.file], ""
+        low, high = self._span(place)
+        for declaration in declarations:
+            if high <= declaration.start or declaration.end <= low:
+                continue
+            inner = [m for m in declaration.members if m.start < high and low < m.end]
+            cuts = [self._cut(code, member, low, whole=whole, is_member=True) for member in inner]
+            # A class goes only if taking out a method cannot help.
+            if not cuts or not all(cuts):
+                cuts.append(self._cut(code, declaration, low, whole=whole, is_member=False))
+            for start, end in filter(None, cuts):
+                left = _DIRECTIVE_OR_CODE.sub(lambda found: found[1] or blank(found[0]), text[start:end])
+                if left != text[start:end]:
+                    text, gone = text[:start] + left + text[end:], gone + code[start:end]
+        self._texts[place.file] = text
+        return gone
+
+    def _cut(
+        self, code: str, declaration: _Declaration, fault: int, *, whole: bool, is_member: bool
+    ) -> tuple[int, int] | None:
+        start, end, body, _ = declaration
+        head = code[start : body or end]
+        if self._is_marked(head) or _BEARS_ON_DEVICE.search(head.partition("{")[0]):
+            return None
+        if body and "constexpr" in head:  # Device code may call it.
+            return None
+        if body and fault > body:
+            return body + 1, end - 1
+        changes_layout = is_member and ("virtual" in head or not _is_function(head))
+        return (start, end) if whole and not changes_layout else None
+
+    def _is_marked(self, code: str) -> bool:
+        return not self._marks.isdisjoint(_WORD.findall(code))
+
+    def _span(self, place: Place) -> tuple[int, int]:
+        lines = self._texts[place.file].split("\n")
+        start = sum(len(line) + 1 for line in lines[: place.line - 1])
+        line = "".join(lines[place.line - 1 : place.line])
+        if place.column is None:
+            return start, start + len(line)
+        before = line.encode("utf-8", "surrogateescape")[: place.column - 1].decode(
+            "utf-8", "surrogateescape"
+        )
+        return start + len(before), start + len(before) + 1
+
+    def _outline(self, file: str) -> tuple[str, list[_Declaration]]:
+        """The file's code without comments, literals and directives, and its declarations."""
+        if file not in self._outlines:
+            code = _DIRECTIVE.sub(_blanked, COMMENT_OR_LITERAL.sub(_blanked, self._texts[file]))
+            self._outlines[file] = code, _declarations(code, _partners(code), 0, len(code), 0)
+        return self._outlines[file]
+
+
+def _blanked(found: re.Match[str]) -> str:
+    return blank(found[0])
+
+
+def _is_function(head: str) -> bool:
+    """A parenthesis may also belong to a pointer to a function, an attribute, or a first value."""
+    return bool(re.search(r"\boperator\b|^[^=(\[{]*(?<!__)(?<!alignas)(?<!decltype)\((?!\s*\*)", head))
+
+
+def _partners(code: str) -> dict[int, int]:
+    """Where each bracket closes. Empty if they do not pair up, as when both sides of an #if open one."""
+    partners, waiting = {}, []
+    for step in re.finditer(r"[{}()]", code):
+        if step[0] in "{(":
+            waiting.append(step.start())
+        elif waiting and code[waiting[-1]] + step[0] in ("{}", "()"):
+            partners[waiting.pop()] = step.start()
+        else:
+            return {}
+    return {} if waiting else partners
+
+
+def _declarations(code: str, partners: dict[int, int], at: int, end: int, depth: int) -> list[_Declaration]:
+    """Those between two places, with those in namespaces."""
+    found: list[_Declaration] = []
+    members: list[_Declaration] = []
+    start = at
+    while depth < NESTING and (step := _STEP.search(code, at, end)):
+        here, body = step.start(), None
+        if step[0] != ";" and here not in partners:
+            return []
+        at, head = partners.get(here, here) + 1, code[start:here]
+        if step[0] == "(":
+            if not (_MACRO_CALL.fullmatch(code, start, here + 1) and _NEXT_LINE.match(code, at)):
+                continue
+        elif step[0] == "{" and _SCOPE.search(head):
+            found += _declarations(code, partners, here + 1, at - 1, depth + 1)
+            start = at
+            continue
+        elif step[0] == "{":
+            if _CLASS.search(head):
+                members = _declarations(code, partners, here + 1, at - 1, depth + 1)
+            if members or "(" not in head or head.rstrip().endswith("=") or _INITIALISED_MEMBER.search(head):
+                continue
+            body = here
+        skipped = _ACCESS.match(code, start)
+        found.append(_Declaration(skipped.end() if skipped else start, at, body, members))
+        start, members = at, []
+    return found
