@@ -20,7 +20,7 @@ pytestmark = pytest.mark.needs("clang")
 HEADERS = Path(__file__).with_name("headers.cu")
 GAIN = """static __constant__ float gain = 2;
 __device__ const char yarpgpu_input[] = "mono";
-static __global__ void scale(float* x, int n) { x[threadIdx.x + n] *= gain; }
+static __global__ void scale(float* x, int n) { assert(n < 9); x[threadIdx.x + n] *= gain; }
 """
 
 
@@ -83,7 +83,9 @@ def test_static_variables_declarations_and_lines(device):
     with pytest.raises(KernelFault) as caught:
         program["scale"](x, 1, grid=1, block=4)
     assert caught.value.line == 3
-    assert Recipe(CPU).compile(GAIN).declarations == {"input": "mono"}
+    loaded = Recipe(CPU).compile(GAIN)
+    assert loaded.declarations == {"input": "mono"}
+    assert [variable.name for variable in loaded.variables] == ["gain"]
 
 
 def test_a_portable_cubin_has_clangs_ptx_for_the_cpu_and_nvidias_for_gpus(tmp_path):

@@ -109,8 +109,9 @@ def test_what_only_nvcc_lets_pass(device, text):
         ("__globl__ void other() {}\n" + KERNEL, r"<source>\(1\).*__globl__"),
         ("#include <lib.h>\nconst int N = LIB_N;\n__global__ void k(int* x) { *x = N; }", r"\(2\).*LIB_N"),
         ("#include <cub/cub.cuh>\n__global__ void k() { cub::NullType n; }", r"\(compiler nvrtc\)"),
+        ("__device__ int f(int);\n__global__ void k(int* x) { *x = f(1); }", r"f\(int\) is called"),
     ],
-    ids=["kernel", "field", "no host code", "in a kernel", "typo", "constant", "library"],
+    ids=["kernel", "field", "no host code", "in a kernel", "typo", "constant", "library", "undefined"],
 )
 def test_what_a_kernel_needs_is_never_skipped(device, text, message):
     with pytest.raises(ProgramError, match=message):

@@ -24,14 +24,15 @@ from yarpgpu.program.signatures import cxx
 from yarpgpu.program.sources.source import MAIN_FILE, find_header
 
 _DEVICE = "-triple nvptx64-nvidia-cuda -target-feature +ptx80 -O3 -w -ffp-contract=fast-honor-pragmas"
-# Like nvcc, it keeps endless loops, and lets a missing `return` and type punning pass.
+# Like nvcc, it keeps endless loops and calls of malloc, and lets a missing `return` and type punning pass.
 # Host code is read as for one kind of machine, so that PTX does not depend on where it was made.
 _FRONT_END = """-x cuda -fcuda-is-device -aux-triple x86_64-unknown-linux-musl -aux-target-cpu x86-64
     -emit-llvm -disable-llvm-passes -debug-info-kind=standalone -dwarf-version=2 -discard-value-names
     -std=gnu++17 -fgnuc-version=4.2.1 -fdeclspec -fcxx-exceptions -fexceptions -fno-threadsafe-statics
     -fcuda-allow-variadic-functions -fkeep-static-consts -fno-spell-checking -ferror-limit 0
     -Wno-c++11-narrowing -Wno-register -Wno-return-mismatch -Wno-reserved-user-defined-literal
-    -fno-finite-loops -fno-strict-return -relaxed-aliasing -nostdsysteminc -nobuiltininc -D_GNU_SOURCE"""
+    -fno-finite-loops -fno-strict-return -relaxed-aliasing -fno-builtin-malloc -fno-builtin-free
+    -nostdsysteminc -nobuiltininc -D_GNU_SOURCE"""
 _BACK_END = """-x ir -S -funroll-loops -fno-verbose-asm -fno-dwarf-directory-asm
     -mllvm -enable-memcpyopt-without-libcalls"""
 _LIBRARIES = """libcxx/include libcxxabi/include include libc/include/x86_64-linux-musl
@@ -119,11 +120,19 @@ class Clang(Compiler):
         module = Module((folder / "out").read_text("utf-8", "replace"))
         (folder / "main.ll").write_text(module.for_back_end(), "utf-8")
         run([*both, *_BACK_END.split(), "main.ll"], folder)
-        # With --ftz, LLVM writes a comparison that ptxas refuses.
-        ptx = re.sub(r"(setp\.\w+)\.ftz(?=\.bf16)", r"\1", (folder / "out").read_text("ascii", "replace"))
-        for symbol in re.findall(r"(?m)^\.extern \.func\s+(?:\([^)]*\)\s*)?([\w$]+)", ptx):
-            if not re.fullmatch(_FROM_THE_DEVICE, symbol):
-                raise CompileError(
-                    f"{cxx.signature_of(symbol)} is called, but is defined in no file of this source."
-                )
-        return CompilerOutput(ptx, b"", module.definitions)
+        return CompilerOutput(
+            _finished((folder / "out").read_text("ascii", "replace")), b"", module.definitions
+        )
+
+
+def _finished(ptx: str) -> str:
+    """Raises a CompileError where ptxas would, for a function that is only declared."""
+    for symbol in re.findall(r"(?m)^\.extern \.func\s+(?:\([^)]*\)\s*)?([\w$]+)", ptx):
+        if not re.fullmatch(_FROM_THE_DEVICE, symbol):
+            raise CompileError(
+                f"{cxx.signature_of(symbol)} is called, but no file of this source defines it."
+            )
+    # Strings and tables of jumps get the prefix by which other compilers' literals are known.
+    ptx = re.sub(r"(?<![\w$])(?=(?:|__func__|__FUNCTION__|__PRETTY_FUNCTION__|switch)_\$_)", "__const_", ptx)
+    # With --ftz, LLVM writes a comparison that ptxas refuses.
+    return re.sub(r"(setp\.\w+)\.ftz(?=\.bf16)", r"\1", ptx)

@@ -17,7 +17,7 @@ _TOOLKITS_VARIABLE = re.compile(
       | _Z[ZTG]                                # Statics in functions, virtual tables and guards.
       | _ZN\w*?7yarpgpu6vision                 # The constants of the kit's header.
       # NVRTC makes a variable of each constant in NVIDIA's headers: thousands, for CUB.
-      | _ZN(?:11_INTERNAL_1)?(?:4cuda|3cub|6thrust|18cooperative_groups|6nvcuda|2nv)\d""",
+      | _ZN(?:11_INTERNAL_1)?(?:4cuda|3cub|6thrust|18cooperative_groups|6nvcuda|2nv)L?\d""",
     re.VERBOSE,
 )
 
