@@ -14,13 +14,12 @@ from pathlib import Path
 from yarpgpu.program.compilers.base import (
     SHIPPED,
     SHIPPED_HEADERS,
-    CompileError,
     Compiler,
     CompilerJob,
     CompilerOutput,
     run,
 )
-from yarpgpu.program.signatures import cxx
+from yarpgpu.program.compilers.llvm_ptx import finished
 from yarpgpu.program.sources.source import MAIN_FILE, find_header
 
 _DEVICE = "-triple nvptx64-nvidia-cuda -target-feature +ptx80 -O3 -w -ffp-contract=fast-honor-pragmas"
@@ -50,7 +49,6 @@ _ALIASES = {f"{name}.h": "cuda_runtime.h" for name in _RUNTIME_PARTS.split()} | 
     "cuda_fp16.hpp": "cuda_fp16.h",
     "cuda_pipeline_primitives.h": "cuda_pipeline.h",
 }
-_FROM_THE_DEVICE = r"vprintf|malloc|free|__assertfail|__cuda_syscall_\w+"
 _FAST_MATH = {"--ftz": "true", "--prec-div": "false", "--prec-sqrt": "false"}
 _SPELLINGS = {
     "--ftz=true": "-fdenormal-fp-math-f32=preserve-sign,preserve-sign -D__Y_FLUSH",
@@ -121,18 +119,5 @@ class Clang(Compiler):
         (folder / "main.ll").write_text(module.for_back_end(), "utf-8")
         run([*both, *_BACK_END.split(), "main.ll"], folder)
         return CompilerOutput(
-            _finished((folder / "out").read_text("ascii", "replace")), b"", module.definitions
+            finished((folder / "out").read_text("ascii", "replace")), b"", module.definitions
         )
-
-
-def _finished(ptx: str) -> str:
-    """Raises a CompileError where ptxas would, for a function that is only declared."""
-    for symbol in re.findall(r"(?m)^\.extern \.func\s+(?:\([^)]*\)\s*)?([\w$]+)", ptx):
-        if not re.fullmatch(_FROM_THE_DEVICE, symbol):
-            raise CompileError(
-                f"{cxx.signature_of(symbol)} is called, but no file of this source defines it."
-            )
-    # Strings and tables of jumps get the prefix by which other compilers' literals are known.
-    ptx = re.sub(r"(?<![\w$])(?=(?:|__func__|__FUNCTION__|__PRETTY_FUNCTION__|switch)_\$_)", "__const_", ptx)
-    # With --ftz, LLVM writes a comparison that ptxas refuses.
-    return re.sub(r"(setp\.\w+)\.ftz(?=\.bf16)", r"\1", ptx)

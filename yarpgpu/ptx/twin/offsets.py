@@ -166,7 +166,7 @@ class Offsets:
         fits = 1 << min(TYPE_BITS[type_] for type_ in types) - 1
         if opcode in ("mov", "cvta", "cvt") and a and len(given) == 1 and a.most < fits:
             return a if not a.variable or fits >= _LARGEST else None
-        if opcode in ("ld", "cvt") and types[-1] in ("u8", "u16") and types[0][0] == "u":
+        if opcode in ("ld", "cvt") and types[-1] in ("u8", "u16", "b8", "b16") and types[0][0] in "ub":
             return Reach(0, (1 << TYPE_BITS[types[-1]]) - 1)
         if opcode == "and" and (mask := next((each for each in (b, a) if each and not each.variable), None)):
             return Reach(0, mask.most)
