@@ -99,7 +99,7 @@ def test_a_stencil_is_checked_once_a_row(leftover):
     ],
 )
 def test_a_sweep_goes_on_into_the_next_block_unless_the_kernel_could_tell(body, joined):
-    assert plan_of(body, (256, 1, 1)).sweeps.joined == joined
+    assert plan_of(body, (1024, 1, 1)).sweeps.joined == joined
 
 
 @pytest.mark.parametrize("index", ["x >> 1", "x & ~1", "x | 1", "(x >> 1) * 4 + 3", "w - (x >> 2)"])

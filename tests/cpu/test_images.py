@@ -62,7 +62,7 @@ def test_a_row_from_a_table(checked):
 def test_two_phases_through_shared_memory(checked):
     for w, h in SIZES:
         data, out = noise(h, w), noise(h, w)
-        checked[1]["two_phases"](data, out, w, h, grid=(-(-w // 122), h), block=128)
+        checked[1]["two_phases"](data, out, w, h, grid=(-(-w // 250), h), block=256)
         padded = np.pad(data.astype(int), ((0, 1), (3, 3)), "edge")
         sums = padded[:-1] + padded[1:]
         assert np.array_equal(out, (sums[:, :-6] + 2 * sums[:, 3:-3] + sums[:, 6:] + padded[:-1, :-6]) // 9)

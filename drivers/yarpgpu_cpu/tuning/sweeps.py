@@ -32,6 +32,8 @@ from yarpgpu_cpu.tuning.joining import rows_join
 
 _MAX_OPS = 2500
 _MIN_SLICES = 4
+_MIN_ACCESSES = 20
+"""A sweep within one block has to spare this many checks to pay for its own."""
 _MAX_DISTANCE = 1 << 20
 
 
@@ -62,7 +64,8 @@ def find_sweeps(plan: KernelPlan) -> None:
     sweeps, sums = Sweeps(inner, joined, courses, {}), Sums(plan.shapes, slicing.lanes)
     for region in shapes.schedule.regions:
         blocks = [block for block in region.blocks if block not in inner.unreached]
-        if region.entry in blocks and (found := _accesses(sweeps, blocks, sums)):
+        found = _accesses(sweeps, blocks, sums) if region.entry in blocks else []
+        if found and (joined or sum(map(len, found)) * slicing.slices_per_run >= _MIN_ACCESSES):
             sweeps.accesses[region.entry] = found
             plan.load_groups = {b: kept for b, kept in plan.load_groups.items() if b not in blocks}
     covered = {op for groups in sweeps.accesses.values() for group in groups for op in group}

@@ -39,14 +39,14 @@ KERNEL by_row(const u8* in, u8* out, int w, int h, const int* rows) {
     if (row >= 0) out[y * w + x] = in[row * w + x];
 }
 
-// Each block of 128 threads writes 122 bytes.
+// Each block of 256 threads writes 250 bytes.
 KERNEL two_phases(const u8* in, u8* out, int w, int h) {
-    __shared__ unsigned short sums[128];
-    int t = threadIdx.x, x = blockIdx.x * 122 + t, y = blockIdx.y, from = min(max(x - 3, 0), w - 1);
+    __shared__ unsigned short sums[256];
+    int t = threadIdx.x, x = blockIdx.x * 250 + t, y = blockIdx.y, from = min(max(x - 3, 0), w - 1);
     int own = in[y * w + from];
     sums[t] = own + in[min(y + 1, h - 1) * w + from];
     __syncthreads();
-    if (t < 122 && x < w) out[y * w + x] = (sums[t] + 2 * sums[t + 3] + sums[t + 6] + own) / 9;
+    if (t < 250 && x < w) out[y * w + x] = (sums[t] + 2 * sums[t + 3] + sums[t + 6] + own) / 9;
 }
 
 KERNEL arithmetic(const u8* in, int* out, int w, int h) {
