@@ -83,9 +83,10 @@ def stages(gpu: IGPUDevice) -> None:
     }
     (first, plain), *others = each.items()
     rows = [
-        [name, f"{time:.1f}", f"{time - plain:.1f}", verdict(time - plain <= 30)] for name, time in others
+        [name, f"{time:.1f}", f"{time - plain:.1f}", verdict(time - plain <= 15) * ("inline" not in name)]
+        for name, time in others
     ]
-    print("A stage on 8x8 frames. Target on a GPU: at most 30 µs of overhead.\n")
+    print("A stage on 8x8 frames. Target on a GPU: at most 15 µs of overhead, with no thread between.\n")
     print_table(["Stage", "µs a frame", "Overhead", "Target"], [[first, f"{plain:.1f}", "", ""], *rows])
 
 
@@ -103,10 +104,13 @@ def subevents(gpu: IGPUDevice) -> None:
         kernel(1, record, out := np.empty(1, OUT), threads=1)
         return out
 
+    def new_batcher() -> flow.SubEvents:
+        return flow.SubEvents(kernel, IN, OUT, merge=lambda _, outputs: outputs)
+
     def in_pipeline(given: list[Any]) -> Any:
-        pipe, results = flow.Pipeline(gpu, slots=256), []
-        batches = pipe.add(flow.SubEvents(kernel, IN, OUT), pipe.source(given, out=flow.Message()))
-        pipe.sink(lambda frame: results.append(frame.data[1]), batches, inline=True)
+        pipe, results = flow.Pipeline(gpu, slots=1024), []
+        batches = pipe.add(new_batcher(), pipe.source(given, out=flow.Message()))
+        pipe.sink(lambda frame: results.append(frame.data), batches, inline=True)
         pipe.run()
         return results
 
@@ -122,9 +126,9 @@ def subevents(gpu: IGPUDevice) -> None:
         runs["CuPy, a launch a record"] = 100, one_by_one(with_cupy)
     runs["yarpgpu, a launch a record"] = 100, one_by_one(checked_launch)
     peers = list(runs)
-    batcher = flow.SubEvents(kernel, IN, OUT, merge=lambda _, outputs: outputs)
+    batcher = new_batcher()
     runs["SubEvents.map"] = len(events), lambda given: list(batcher.map(gpu, given))
-    runs["SubEvents in a pipeline"] = 5000, in_pipeline
+    runs["SubEvents in a pipeline"] = len(events), in_pipeline
 
     def is_right(given: list[Any], results: Any) -> bool:
         outputs, inputs = np.array(results).reshape(-1, 5), records[: len(given)]
@@ -141,6 +145,8 @@ def subevents(gpu: IGPUDevice) -> None:
     ]
     print("Events of five records. Target on a GPU: 100x the faster way with a launch a record.\n")
     print_table(["Case", "µs an event", "Speed-up", "Target"], rows)
+    share = each["SubEvents.map"] / each["SubEvents in a pipeline"]
+    print(f"In a pipeline it keeps {share:.0%} of its speed. Target: 80%, {verdict(share >= 0.8)}.")
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from yarpgpu import IGPUDevice, flow, progs
 WIDTH, HEIGHT = 1920, 1080
 SHAPE = (HEIGHT, WIDTH, 3)
 NAMES = ("gaussian", "sobel", "threshold")
-FRAMES = 300
+LOCKED_FRAMES, ORDINARY_FRAMES = 6000, 1500  # So many that page-locking the results' memory hardly counts.
 DISTINCT = 25  # 155 MB, so that the processor's caches hold few of them.
 FLOOR, CUPY = "bus: an upload and a download at once", "CuPy: asarray, three RawKernels, get"
 
@@ -26,24 +26,28 @@ Run = Callable[[Iterable[Any]], Any]
 """Runs all the frames, and returns the last result."""
 
 
+def generator(frames: Iterable[Any]) -> Iterable[Any]:
+    """It may be a camera that reuses its buffer, so each upload ends before it is asked again."""
+    yield from frames
+
+
 def with_stream(gpu: IGPUDevice, form: Callable[[Any], Iterable[Any]]) -> Run:
-    """An iterator may be a camera that reuses its buffer, so each upload ends before it is asked again."""
     programs = [gpu.load(name) for name in NAMES]
     return lambda frames: deque(gpu.stream(programs, form(frames)), maxlen=1)[0]
 
 
-def with_pipeline(gpu: IGPUDevice) -> Run:
-    """Its time includes building the pipeline, and allocating and freeing four rings."""
-    programs, result = [gpu.load(name) for name in NAMES], gpu.host_array(SHAPE, np.uint8)
+def with_pipeline(gpu: IGPUDevice, form: Callable[[Any], Iterable[Any]]) -> Run:
+    """Its time includes building the pipeline, and allocating and freeing its memory."""
+    programs = [gpu.load(name) for name in NAMES]
 
     def run(frames: Iterable[Any]) -> Any:
-        pipe = flow.Pipeline(gpu, slots=4)
-        node = pipe.source(frames)
+        pipe, last = flow.Pipeline(gpu, slots=6), deque[Any](maxlen=1)
+        node = pipe.source(form(frames))
         for program in programs:
             node = pipe.stage(program, node)
-        pipe.sink(lambda frame: frame.numpy(result), node)
+        pipe.sink(lambda frame: last.append(frame.numpy()), node)
         pipe.run()
-        return result
+        return last[0]
 
     return run
 
@@ -87,7 +91,7 @@ def bus_floor(cupy: Any) -> Run:
     return run
 
 
-def compare(runs: dict[str, Run], frames: list[Any], peer: str, target: float) -> None:
+def compare(runs: dict[str, Run], frames: list[Any], count: int, peer: str, target: float) -> None:
     """The cpu driver gives the expected result. The frames start elsewhere each time."""
     starts = itertools.count()
     with yarpgpu.open("cpu") as cpu:
@@ -95,7 +99,7 @@ def compare(runs: dict[str, Run], frames: list[Any], peer: str, target: float) -
 
         def prepare() -> list[Any]:
             start = next(starts)
-            return [frames[(start + index) % len(frames)] for index in range(FRAMES)]
+            return [frames[(start + index) % len(frames)] for index in range(count)]
 
         def is_right(given: list[Any], result: Any) -> bool:
             return np.array_equal(result, next(cpu.stream(programs, given[-1:])))
@@ -108,8 +112,8 @@ def compare(runs: dict[str, Run], frames: list[Any], peer: str, target: float) -
     rows = []
     for name, timing in timings.items():
         ratio = timings[peer].median / timing.median if peer in timings and name != peer else None
-        judged = verdict(ratio >= target) if ratio and name.startswith("stream") else ""
-        rows.append([name, timing.per(FRAMES), f"{ratio:.2f}x" if ratio else "", judged])
+        judged = verdict(ratio >= target) if ratio else ""
+        rows.append([name, timing.per(count), f"{ratio:.2f}x" if ratio else "", judged])
     print_table(["Case", "µs a frame: median (10% to 90%)", "Speed over the first", "Target"], rows)
 
 
@@ -120,18 +124,19 @@ def main() -> None:
         cupy, random = optional("cupy"), np.random.default_rng(0)
         ours = {
             "stream of a list": with_stream(gpu, list),
-            "stream of an iterator": with_stream(gpu, iter),
-            "pipeline": with_pipeline(gpu),
+            "stream of a generator": with_stream(gpu, generator),
+            "pipeline of a list": with_pipeline(gpu, list),
+            "pipeline of a generator": with_pipeline(gpu, generator),
         }
         ordinary = [random.integers(0, 2, SHAPE, np.uint8) * 255 for _ in range(DISTINCT)]
         locked = [gpu.host_array(SHAPE, np.uint8) for _ in ordinary]
         for frame, values in zip(locked, ordinary, strict=True):
             frame[...] = values
 
-        print(f"\n{', '.join(NAMES)} on page-locked frames. Target: 0.85x the speed of the bus.\n")
-        compare({FLOOR: bus_floor(cupy), **ours} if cupy else ours, locked, FLOOR, 0.85)
-        print("The same on ordinary arrays. Target: 2.5x the speed of CuPy.\n")
-        compare({CUPY: with_cupy(cupy), **ours} if cupy else ours, ordinary, CUPY, 2.5)
+        print(f"\n{', '.join(NAMES)} on page-locked frames. Target: 0.95x the speed of the bus.\n")
+        compare({FLOOR: bus_floor(cupy), **ours} if cupy else ours, locked, LOCKED_FRAMES, FLOOR, 0.95)
+        print("The same on ordinary arrays. Target: 3x the speed of CuPy.\n")
+        compare({CUPY: with_cupy(cupy), **ours} if cupy else ours, ordinary, ORDINARY_FRAMES, CUPY, 3)
 
 
 if __name__ == "__main__":

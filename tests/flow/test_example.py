@@ -56,5 +56,5 @@ def test_the_counters_agree_with_what_the_driver_is_asked(gpu, monkeypatch):
     stages = pipe.stats().stages.values()
     assert sum(stage.uploaded for stage in stages) == seen["up"] == 50 * frame.nbytes
     assert sum(stage.downloaded for stage in stages) == seen["down"] == 50 * frame.nbytes
-    assert gpu._session.buffers._serial == 3 * 3
+    assert gpu._session.buffers._serial == 3 + 1 + 3
     assert seen["mapped"] <= 64, "only the report of the bounds checks is mapped"

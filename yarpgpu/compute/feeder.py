@@ -7,6 +7,8 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import numpy as np
+
 from yarpgpu.base.messages import describe
 from yarpgpu.errors import ArgumentError
 
@@ -42,3 +44,8 @@ def iterate(items: Iterable[Any], place: str) -> Iterator[Any]:
         return iter(items)
     except TypeError:
         raise ArgumentError(f"{place}: got {describe(items)}; pass a list, a generator or the like") from None
+
+
+def may_reuse(frames: Iterable[Any]) -> bool:
+    """Whether asking for a frame may overwrite the last. If not, uploads can queue with no gap between."""
+    return type(frames) not in (list, tuple, np.ndarray, type(iter([])), type(iter(())))

@@ -155,13 +155,14 @@ class IGPUDevice:
         `execute`, and after a refusal for too many values. `execute` prefers `args=` and `bind(args=)` to the
         list, and the list to `yarpgpu_default_args`. `setargument(prog, name, value)` fills a whole
         `__constant__` or `__device__` variable, and `setargument(prog, name, values, length)` sets only its
-        first elements.
+        first elements. The name may also be an extra parameter's. While a stream or a pipeline runs the
+        program, a list takes effect once it is complete, and the next value starts another.
         """
         with self._session.lock:
             state = self._check_program(prog, "setargument")
             match name_and_value:
                 case (str(name), value):
-                    state.code.set_variable(name, value, None)
+                    state.set_by_name(name, value)
                 case (str(name), value, length):
                     state.code.set_variable(name, value, length)
                 case (value,):
@@ -369,3 +370,7 @@ class IGPUDevice:
         if state_of(program).session is not self._session:
             raise ArgumentError(f"{place}: {program.name} was loaded on another device; load it on this one")
         return state_of(program)
+
+
+def session_of(gpu: IGPUDevice) -> Session:
+    return gpu._session

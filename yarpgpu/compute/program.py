@@ -213,6 +213,13 @@ def state_of(program: Program) -> ProgramState:
     return program._state
 
 
+def parts_of(work: AnyProgram) -> list[AnyProgram]:
+    """The programs and the other operations that it runs, in order."""
+    if isinstance(work, Program):
+        return [work]
+    return [part._program if isinstance(part, _Link) else part for part in work.parts()]
+
+
 class _Link(Operation):
     """A program in a chain. The device's `w`, `h` and `type` describe the chain's input, and not its own."""
 

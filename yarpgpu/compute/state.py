@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -19,7 +20,8 @@ from yarpgpu.compute.image.settings import DEFAULT_SIDE, Settings
 from yarpgpu.compute.launch.plan import Layout, Plan
 from yarpgpu.compute.launch.prepared import Launch
 from yarpgpu.compute.memory.tables import Tables
-from yarpgpu.errors import ArgumentError
+from yarpgpu.errors import ArgumentError, ProgramError
+from yarpgpu.program.signatures.names import matches
 from yarpgpu.rehearsal.proposals.roles import Roles
 
 
@@ -31,6 +33,8 @@ class Series:
         self.values: Sequence[Any] = ()
         self.is_used = False
         """An `execute` has used the values, so the next `setargument` starts a new series."""
+        self.pending: Sequence[Any] = ()
+        """While frames flow: the first values of the next series."""
 
 
 class ProgramState:
@@ -42,6 +46,8 @@ class ProgramState:
         self._parent: ProgramState | None = None
         """Keeps the original alive, since it passes later series on to the programs bound from it."""
         self.series = Series(self)
+        self.runners: set[object] = set()
+        """The streams and pipeline stages that run this program now, or one that shares its code."""
         self._start_afresh()
 
     @property
@@ -80,13 +86,57 @@ class ProgramState:
         self.check_unbound("setargument")
         if self.series.owner() is not self:
             self.check_values([value])
-            self._inherit(self.series, Series(self))
+            self._own_series()
         series = self.series
+        if self.runners:  # A frame may come between any two values, and must find a whole series.
+            self.check_values(pending := [*series.pending, value])
+            series.pending = pending
+            if len(pending) >= len(self.standing_extras() or self.fragment.roles.extras):
+                series.values, series.pending, series.is_used = pending, (), True
+            return
+        series.pending = ()
         values = [value] if series.is_used else [*series.values, value]
         # A refusal for too many ends the series, so that the caller can start again.
         series.is_used |= len(values) > len(self.fragment.roles.extras)
         self.check_values(values)
         series.values, series.is_used = values, False
+
+    @property
+    def extra_names(self) -> list[str]:
+        return [*map(self.fragment.name_of, self.fragment.roles.extras)]
+
+    def extras_with(self, changes: Mapping[str, Any], given: Sequence[Any]) -> tuple[Any, ...]:
+        """The given extra values, with some replaced or added by name, and all checked."""
+        values = list(given)
+        for position, name in enumerate(names := self.extra_names):
+            if name in changes:
+                if position > len(values):
+                    raise ArgumentError(
+                        f"{self.name}: {names[len(values)]} has no value yet; set it before {name}"
+                    )
+                values[position : position + 1] = [changes[name]]
+        self.check_values(values)
+        return tuple(values)
+
+    def set_by_name(self, name: str, value: Any) -> None:
+        """Set a variable, or else one of `execute`'s extra values. Needs the session's lock."""
+        names: Sequence[str] = ()
+        if not matches(name, self.code.revision.executable.variables):
+            with contextlib.suppress(ProgramError):  # It has no kernel for `execute`.
+                names = self.extra_names
+        if name not in names:
+            self.code.set_variable(name, value, None)
+            return
+        self.check_unbound("setargument")
+        values = self.extras_with({name: value}, self.standing_extras())
+        if self.series.owner() is not self:
+            self._own_series()
+        self.series.values, self.series.pending, self.series.is_used = values, (), True
+
+    def _own_series(self) -> None:
+        series = Series(self)
+        series.values, series.is_used = self.series.values if self.runners else (), True
+        self._inherit(self.series, series)
 
     def _inherit(self, old: Series, new: Series) -> None:
         if self.series is old:

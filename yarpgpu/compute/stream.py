@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Sequence
+from functools import partial
 from queue import SimpleQueue
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from yarpgpu.base.hostmemory import Array, native
+from yarpgpu.base.hostmemory import Array, lease_of, native
 from yarpgpu.base.messages import describe
-from yarpgpu.compute.feeder import Feeder, iterate
+from yarpgpu.compute.feeder import Feeder, iterate, may_reuse
 from yarpgpu.compute.image.frames import as_array
-from yarpgpu.compute.launch.graph import Graph
+from yarpgpu.compute.launch.graph import Graph, Replays
 from yarpgpu.compute.memory.array import DeviceArray
 from yarpgpu.compute.memory.futures import Future
 from yarpgpu.compute.memory.overlap import Upload
-from yarpgpu.compute.program import AnyProgram
+from yarpgpu.compute.program import AnyProgram, Program, parts_of, state_of
 from yarpgpu.contract import Capabilities
-from yarpgpu.errors import ArgumentError, DeviceError, KernelFault, ProgramError
+from yarpgpu.errors import ArgumentError, DeviceError, KernelFault
 
 StreamStage: TypeAlias = AnyProgram | Callable[..., Any]
 _Outcome: TypeAlias = list[Future | Array]
@@ -51,41 +53,63 @@ def stream(
             )
     if isinstance(frames, np.ndarray) and frames.ndim == 3 and frames.shape[2] in (3, 4):
         raise ArgumentError(f"stream: {describe(frames)} is one image; pass [image], or use execute")
-    # An iterator may overwrite a frame to make the next. A list cannot, so its uploads need no waiting.
-    may_reuse = type(frames) not in (list, tuple, np.ndarray)
-    return _Stream(gpu, stages, iterate(frames, "stream, frames"), may_reuse).results()
+    return _Stream(gpu, stages, frames).results()
 
 
 class _Slot:
     """The device arrays for one frame in flight."""
 
-    def __init__(self) -> None:
+    def __init__(self, gpu: _Device) -> None:
         self.arrays: dict[int, DeviceArray] = {}
         self.read: Future | None = None
         """The download of the slot's last result. Once that is done, no kernel needs the arrays."""
-        self.key: object = None
-        """The launch keys and arrays of the slot's last frame."""
-        self.graph: Graph | None = None
-        self.results: list[Any] = []
-        """The arrays that the graph fills."""
+        self.replays: Replays[list[Any]] = Replays(gpu.record, 1)
 
 
 class _Stream:
-    def __init__(self, gpu: _Device, stages: list[Any], frames: Iterator[Any], may_reuse: bool) -> None:
+    def __init__(self, gpu: _Device, stages: list[Any], frames: Iterable[Any]) -> None:
         self._gpu = gpu
         self._stages = stages
-        self._frames = frames
-        self._may_reuse = may_reuse
+        self._frames = iterate(frames, "stream, frames")
+        self._may_reuse = may_reuse(frames)
         first = stages[0] if stages and isinstance(stages[0], AnyProgram) else None
         self._pixel_type = first.input_type if first else "rgb"
         self._uploads = not (first and gpu.capabilities.host_is_device)
         self._records = self._uploads and first and all(isinstance(stage, AnyProgram) for stage in stages)
+        sample = frames[0] if type(frames) in (list, tuple) and frames else None  # type: ignore[index]
+        self._only_queues = self._records and type(sample) is np.ndarray and lease_of(sample)
+        """Whether starting a frame waits for nothing, so that another thread would gain nothing."""
         self._free: SimpleQueue[_Slot | None] = SimpleQueue()
         self._busy: SimpleQueue[tuple[_Slot, _Outcome] | BaseException | None] = SimpleQueue()
 
     def results(self) -> Generator[Array | tuple[Array, ...], None, None]:
+        parts = [part for stage in self._stages if isinstance(stage, AnyProgram) for part in parts_of(stage)]
+        runners, token = [state_of(part).runners for part in parts if isinstance(part, Program)], object()
+        try:
+            for each in runners:
+                each.add(token)
+            alone = self._only_queues and not self._gpu.capabilities.recovers
+            yield from self._on_this_thread() if alone else self._with_feeder()
+        finally:
+            for each in runners:
+                each.discard(token)
+
+    def _on_this_thread(self) -> Generator[Array | tuple[Array, ...], None, None]:
+        slots = [_Slot(self._gpu) for _ in range(_FRAMES_IN_FLIGHT)]
+        busy: deque[_Outcome] = deque()
+        for number, frame in enumerate(self._frames):
+            try:
+                busy.append(self._start(frame, slots[number % _FRAMES_IN_FLIGHT], []))
+            except Exception:
+                yield from map(_result, busy)
+                raise
+            if len(busy) == _FRAMES_IN_FLIGHT:
+                yield _result(busy.popleft())
+        yield from map(_result, busy)
+
+    def _with_feeder(self) -> Generator[Array | tuple[Array, ...], None, None]:
         for _ in range(_FRAMES_IN_FLIGHT):
-            self._free.put(_Slot())
+            self._free.put(_Slot(self._gpu))
         self._feeder = Feeder(self._feed, "yarpgpu-stream")
         try:
             self._feeder.start()
@@ -93,9 +117,9 @@ class _Stream:
                 if isinstance(entry, BaseException):
                     raise entry
                 slot, outcome = entry
-                results = [each.result() if isinstance(each, Future) else each for each in outcome]
+                result = _result(outcome)
                 self._free.put(slot)
-                yield results[0] if len(results) == 1 else tuple(results)
+                yield result
         except DeviceError:
             # A result may be lost to a restart, while the fault that caused it went to the other thread.
             self._stop()
@@ -154,8 +178,9 @@ class _Stream:
                 uploads.append(array.write_async(image, after=after))
                 image = array
             values.append(image)
-        if self._records and len(uploads) == len(values) and self._replay(slot, values):
-            results = slot.results
+        if self._records and len(uploads) == len(values):
+            launches = [program.launch_key for program in self._stages]
+            results = slot.replays.run(launches, tuple(values), partial(self._run, values))
         else:
             results = self._run(values)
         outcome = [
@@ -163,23 +188,6 @@ class _Stream:
         ]
         slot.read = outcome[-1] if isinstance(outcome[-1], Future) else None
         return outcome
-
-    def _replay(self, slot: _Slot, arrays: list[Any]) -> bool:
-        """Replay the stages as one graph, if the slot had the same work last time. Returns whether it did."""
-        launches = [program.launch_key for program in self._stages]
-        key = launches, arrays
-        if key != slot.key or None in launches:
-            slot.key, slot.graph, slot.results = key, None, []
-            return False
-        if slot.graph is None:
-            with self._gpu.record() as graph:
-                slot.results = self._run(arrays)
-            slot.graph = graph
-        try:
-            slot.graph.replay()
-        except ProgramError:  # A program was reloaded just now, and needs another launch.
-            return False
-        return True
 
     def _run(self, values: list[Any]) -> list[Any]:
         # A function may keep what it is given, and may write again to what it returns. So it gets, and the
@@ -204,6 +212,11 @@ class _Stream:
 
     def _private(self, value: Array | DeviceArray, is_private: bool) -> DeviceArray:
         return value if is_private and isinstance(value, DeviceArray) else self._gpu.array(value)
+
+
+def _result(outcome: _Outcome) -> Array | tuple[Array, ...]:
+    results = [each.result() if isinstance(each, Future) else each for each in outcome]
+    return results[0] if len(results) == 1 else tuple(results)
 
 
 def _miscount(program: AnyProgram, index: int, count: int) -> str:

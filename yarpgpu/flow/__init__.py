@@ -7,6 +7,7 @@ from yarpgpu.flow.pipeline import Pipeline
 from yarpgpu.flow.stages.component import Component
 from yarpgpu.flow.stages.media import FolderSink, FolderSource, VideoSink, VideoSource
 from yarpgpu.flow.stages.subevents import SubEvents
+from yarpgpu.flow.stages.tuning import Parameter
 
 __all__ = [
     "Buffer",
@@ -18,6 +19,7 @@ __all__ = [
     "Item",
     "LinkStats",
     "Message",
+    "Parameter",
     "Pipeline",
     "Relay",
     "StageStats",

@@ -7,6 +7,7 @@ import graphlib
 import inspect
 import itertools
 import math
+import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -15,10 +16,10 @@ from pathlib import PurePath
 from typing import Any, Literal, get_args
 
 from yarpgpu.base.messages import describe
-from yarpgpu.compute.feeder import iterate
 from yarpgpu.compute.interface import IGPUDevice
 from yarpgpu.compute.program import AnyProgram
 from yarpgpu.errors import ArgumentError
+from yarpgpu.flow.controls import Controls
 from yarpgpu.flow.engine.graph import Link, Node, NodeSettings, Port
 from yarpgpu.flow.engine.joins import BY_TIME, Join
 from yarpgpu.flow.engine.ring import Policy
@@ -26,11 +27,19 @@ from yarpgpu.flow.engine.supervisor import Supervisor
 from yarpgpu.flow.parts.checks import MOST_SECONDS, check_choice, whole_count
 from yarpgpu.flow.parts.ports import Buffer, Message, PortKind
 from yarpgpu.flow.parts.stats import Stats
+from yarpgpu.flow.parts.trace import Trace
 from yarpgpu.flow.stages.component import Component, attach, is_attached
-from yarpgpu.flow.stages.functions import FunctionSink, FunctionStage, IterableSource, ProgramStage
+from yarpgpu.flow.stages.functions import (
+    FunctionSink,
+    FunctionStage,
+    IterableSource,
+    MessageStage,
+    ProgramStage,
+)
+from yarpgpu.flow.stages.runs import plan_runs
 
 
-class Pipeline:
+class Pipeline(Controls):
     """Components and the links between them, on one device. A pipeline runs once.
 
     `with pipe:` calls `start`, and at the end `stop` and `wait`. A component's error gets a note that names
@@ -42,6 +51,9 @@ class Pipeline:
     A ring that stays held for `patience` seconds is an error. A stopping pipeline abandons a source that
     stays blocked for that long, and the source's `stop` runs when it returns. To avoid that, poll with a
     timeout.
+
+    With `watch`, a program is reloaded whenever its file is saved. `trace` names a file for a timeline of
+    every frame, in the JSON that Perfetto and Chrome open.
     """
 
     def __init__(
@@ -51,6 +63,8 @@ class Pipeline:
         slots: int = 16,
         on_fault: Literal["raise", "drop"] = "raise",
         patience: float = 2.0,
+        watch: bool = False,
+        trace: str | os.PathLike[str] | None = None,
     ) -> None:
         if not isinstance(gpu, IGPUDevice):
             raise ArgumentError(f"Pipeline: got {describe(gpu)}; pass an open device")
@@ -59,10 +73,12 @@ class Pipeline:
             raise ArgumentError(
                 f"patience is {patience!r}; pass a number of seconds above 0, up to {MOST_SECONDS:,}"
             )
-        self.gpu = gpu
+        if trace is not None and not isinstance(trace, str | os.PathLike):
+            raise ArgumentError(f"trace is {describe(trace)}; pass the name of a file")
+        super().__init__(gpu)
+        self._watches, self._trace = watch, trace
         self._slots = whole_count("slots", slots)
         self._supervisor = Supervisor(gpu, drops_faults=on_fault == "drop", patience=patience)
-        self._nodes: dict[str, Node] = {}
         self._links: list[Link] = []
         self._started = self._aborted = False
 
@@ -135,7 +151,7 @@ class Pipeline:
         slots: int | None = None,
     ) -> Node:
         """Add a source that uploads each array or `Item` of an iterable. The iterable may reuse its array."""
-        component = IterableSource(iterate(frames, "source"), out or Buffer())
+        component = IterableSource(frames, out or Buffer())
         return self.add(component, name=self._name(name, "source"), slots=slots)
 
     def stage(
@@ -151,24 +167,31 @@ class Pipeline:
 
         With `out=Message()`, the stage sends what `work(*input_data)` returns, unless that is None. A program
         with several outputs gives a tuple as `data`. On a GPU, `inline` is the default for a program, and for
-        a function that follows another stage and writes device arrays.
+        a function that follows another stage and writes device arrays. On any device, it is the default for a
+        program that follows another. Inline stages in a row share the ring of the last, unless other
+        receivers need their frames. With one input and "drop_oldest", `capacity` defaults to 1, except for
+        messages.
         """
         component: Component
+        senders = [self._port(sender, "output").node for sender in inputs]
+        # A launch on a GPU takes less time than waking a thread.
+        is_quick = not self.gpu.capabilities.host_is_device
         if isinstance(work, AnyProgram):
             if out is not None:
                 raise ArgumentError(
                     f"stage: {work.name} has its own output; bind(out_shape=) in place of out="
                 )
             component, default = ProgramStage(work), PurePath(work.name).stem
-            is_quick = True
+            is_quick |= any(isinstance(sender.component, ProgramStage) for sender in senders)
+        elif isinstance(out, Message):
+            component = MessageStage(_function(work, "stage"), len(inputs) or 1)
+            default, is_quick = _name_of(work, "stage"), False
         else:
             component = FunctionStage(_function(work, "stage"), len(inputs) or 1, out or Buffer())
             default = _name_of(work, "stage")
             # A function may be slow, so it must not run on a source's thread and hold up a camera.
-            senders = [self._port(sender, "output").node for sender in inputs]
-            is_quick = not isinstance(out, Message) and any(sender.inlets for sender in senders)
-        # A launch on a GPU takes less time than waking a thread.
-        options.setdefault("inline", is_quick and not self.gpu.capabilities.host_is_device)
+            is_quick &= any(sender.inlets for sender in senders)
+        options.setdefault("inline", is_quick)
         return self.add(component, *inputs, name=self._name(name, default), **options)
 
     def sink(
@@ -189,8 +212,8 @@ class Pipeline:
         """Link an output to an input. An output may feed many inputs.
 
         `policy` says what happens once `capacity` frames are queued. `capacity` defaults to the ring's slots
-        under "block", and to two fewer under a policy that drops. A dropping link also gives up a queued
-        frame when the sender needs its slot.
+        under "block", and to two fewer under a policy that drops; but see `stage`. A dropping link also
+        gives up a queued frame when the sender needs its slot.
         """
         self._check_unstarted()
         port = self._port(receiver, "input")
@@ -213,8 +236,15 @@ class Pipeline:
         """
         self._check_unstarted()
         nodes = self._in_order()
+        if self._trace is not None:
+            self._supervisor.trace = Trace(self._trace)
         self._started = True
         with self._aborting():
+            for node in nodes:
+                node.wire()
+            plan_runs(nodes)
+            for tuned in self._tuned().values():
+                tuned.watches = self._watches
             self._supervisor.launch(nodes)
             _wait(self._supervisor.running)
         if not self._supervisor.began:
@@ -309,11 +339,17 @@ class Pipeline:
         port = self._port(sender, "output")
         check_choice("policy", policy, get_args(Policy))
         outlet, slots = port.node.outlets[port.name], port.node.settings.slots
+        is_tight = capacity is None and policy == "block"
         if capacity is None:
             # A link that drops leaves a slot for the sender to fill, and one for the receiver to work on.
             capacity = slots if policy == "block" else max(1, slots - 2)
+            is_stage = isinstance(receiver.node.component, ProgramStage | FunctionStage)
+            if policy == "drop_oldest" and is_stage and len(receiver.node.inlets) == 1:
+                capacity = 1
         name = f"{outlet.name} -> {receiver.node.name}.{receiver.name}"
-        return Link(outlet, receiver.node, name, policy, whole_count("capacity", capacity))
+        link = Link(outlet, receiver.node, name, policy, whole_count("capacity", capacity))
+        link.is_tight = is_tight
+        return link
 
     def _attach(self, link: Link, port: str) -> None:
         if other := link.receiver.inlets[port]:

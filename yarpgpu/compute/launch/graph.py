@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Hashable
 from functools import partial
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from yarpgpu.base.dropping import Droppable
 from yarpgpu.compute.bounds.check import CheckedLaunches, Inner
@@ -12,7 +13,9 @@ from yarpgpu.compute.memory.transfers import Transfers
 from yarpgpu.compute.session.recording import Launched, Recording
 from yarpgpu.compute.session.session import Session
 from yarpgpu.contract import Call, Span
-from yarpgpu.errors import ArgumentError
+from yarpgpu.errors import ArgumentError, ProgramError
+
+_T = TypeVar("_T")
 
 
 class Graph(Droppable):
@@ -124,6 +127,38 @@ class Graph(Droppable):
         if release_last:
             release_last()
         session.backlog.tidy()
+
+
+class Replays(Generic[_T]):
+    """Runs a series of programs as one graph, from the second time that it meets the same arrays."""
+
+    def __init__(self, record: Callable[[], Graph], most: int) -> None:
+        self._record = record
+        self._most = most
+        """How many sets of arrays are remembered."""
+        self._launches: list[object] = []
+        self._known: dict[Hashable, tuple[Graph, _T] | None] = {}
+
+    def run(self, launches: list[object], arrays: Hashable, work: Callable[[], _T]) -> _T:
+        """`launches` has each program's `launch_key`. A replay returns what `work` did as it was recorded."""
+        known = self._known
+        if launches != self._launches or None in launches:
+            self._launches = launches
+            known.clear()
+        if (recorded := known.get(arrays)) is None:
+            if arrays not in known:
+                if len(known) >= self._most:
+                    known.clear()
+                known[arrays] = None
+                return work()
+            with self._record() as graph:
+                made = work()
+            recorded = known[arrays] = graph, made
+        try:
+            recorded[0].replay()
+        except ProgramError:  # A program was reloaded just now, and needs another launch.
+            return work()
+        return recorded[1]
 
 
 def _is_open(launch: Call, trial: CheckedLaunches) -> bool:

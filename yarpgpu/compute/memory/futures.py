@@ -70,15 +70,9 @@ class Future:
         return self._array
 
     def _sleep(self) -> bool:
-        """Wait inside the driver, which leaves the GIL to other threads. True if the copy is surely done."""
-        state, thread = self._session.state, threading.current_thread()
-        if self._event is None or self._ticket <= self._backlog.finished:
-            return False
-        try:
-            state.waiters.add(thread)  # Before reading `closed`, so that a concurrent `close` waits for us.
-            return not state.closed and bool(self._session.driver.wait_for_event(self._event))
-        finally:
-            state.waiters.discard(thread)
+        """True if the copy is surely done."""
+        is_under_way = self._event is not None and self._ticket > self._backlog.finished
+        return is_under_way and _sleep(self._session, self._event)
 
     def __repr__(self) -> str:
         return f"<Future of {self._array.dtype} {self._array.shape} from {self._session.name}>"
@@ -158,6 +152,23 @@ def start_read(session: Session, span: Span, out: Array, overlapped: object = No
     arrived = Future(session, 0, out, backlog)
     arrived._serial = min(arrived._serial, session.bounds.clean)  # An empty read has not waited.
     return arrived
+
+
+def sleep_until(event: Event) -> None:
+    """As `event.wait`, for a thread that gets no signals and must not keep the GIL from the others."""
+    if not event.done():
+        _sleep(event._session, event._handle)
+        event.wait()
+
+
+def _sleep(session: Session, handle: Any) -> bool:
+    """Wait inside the driver, which leaves the GIL to other threads. True if the event is surely done."""
+    state, thread = session.state, threading.current_thread()
+    try:
+        state.waiters.add(thread)  # Before reading `closed`, so that a concurrent `close` waits for us.
+        return not state.closed and bool(session.driver.wait_for_event(handle))
+    finally:
+        state.waiters.discard(thread)
 
 
 def _wait_until(done: Callable[[], bool], session: Session) -> None:

@@ -38,6 +38,8 @@ class Frame:
             if ticket.released:
                 raise ArgumentError(RELEASED)
             return ticket.data
+        if (slot := ticket.slot) and slot.is_on_host:
+            slot.ring.bring(slot)
         with ticket.owner.lock:  # A held frame may be released from any thread.
             slot = ticket.slot
             if slot is None:
@@ -53,9 +55,17 @@ class Frame:
     def numpy(self, out: Array | None = None) -> Any:
         """Copy the array, or each array of the structure, to the host.
 
+        For a receiver that calls this on every frame, with no `out`, the copy starts as the frame is sent.
         Blocks only this thread. Raises ArgumentError for a message or a released frame.
         """
         ticket = self._ticket
+        if out is None and (link := ticket.link) and not ticket.held:
+            if link.last_read != link.delivered:
+                link.reads_in_a_row = link.reads_in_a_row + 1 if link.last_read + 1 == link.delivered else 1
+                link.last_read = link.delivered
+            if read := ticket.read:
+                values, ticket.read = read.result(), None
+                return values
         data, slot = self.data, ticket.slot
         if slot is None:
             raise ArgumentError("numpy: this frame is a message, which is on the host already; use its data")

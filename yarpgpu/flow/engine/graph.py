@@ -11,9 +11,8 @@ from numbers import Real
 from typing import Any, NamedTuple
 
 from yarpgpu.base.messages import describe
-from yarpgpu.base.meter import Meter
 from yarpgpu.compute.image.frames import as_array
-from yarpgpu.compute.memory.array import storage_of
+from yarpgpu.compute.memory.futures import Event, sleep_until
 from yarpgpu.errors import ArgumentError
 from yarpgpu.flow.engine.frame import Frame, ticket_of
 from yarpgpu.flow.engine.hooks import Hooks
@@ -22,6 +21,9 @@ from yarpgpu.flow.engine.ring import Policy, Ring, Slot, Ticket
 from yarpgpu.flow.engine.waiting import Control, Waiter
 from yarpgpu.flow.parts.ports import Buffer, Message, PortKind, PortLayout, Relay
 from yarpgpu.flow.parts.stats import LinkStats, StageStats, Tally
+
+_READS_TO_TRUST = 2
+"""After a receiver has read so many frames in a row, its sender starts each download for it."""
 
 
 class Port(NamedTuple):
@@ -58,10 +60,13 @@ class Node(Waiter):
         self.guests: list[Node] = []
         """The inline components, which run on this node's thread during its `emit`."""
         self.tally = Tally()
-        self.meter = Meter()
         self.cause: Ticket | None = None
         """The latest frame of the first input, whose number and time the outputs take."""
         self.acquired: list[Ticket] = []
+        self.is_busy = False
+        """Whether its own thread works on a frame, or waits for the device to."""
+        self.is_paced = False
+        """Whether it is behind a link that drops its oldest frames."""
         self.may_be_left = False
         """True while a source that has not called `end` is producing. A stopping pipeline may abandon it."""
         self.thread: int | None = None
@@ -143,6 +148,10 @@ class Node(Waiter):
     def wire(self) -> None:
         self.links = [link for link in self.inlets.values() if link]
         self.join = make_join(self.settings.join, self.links, self.settings.tolerance)
+        for outlet in self.outlets.values():
+            outlet.lead = min(
+                (each.capacity for each in outlet.links if each.policy == "drop_oldest"), default=0
+            )
         if self.settings.inline and len(self.links) == 1 and self.links[0].policy == "block":
             self.links[0].sender.guests.append(self)
             self.is_guest, self.waiting = True, self
@@ -165,6 +174,8 @@ class Node(Waiter):
             meter.uploaded,
             meter.downloaded,
             meter.allocations,
+            tally.age,
+            tally.device_time,
         )
 
 
@@ -183,23 +194,28 @@ class Outlet:
         self.ring: Ring | None = None
         self.count = 0
         """The number of frames sent, which is also the sequence number of a source's next frame."""
+        self.lead = 0
+        """The most frames that a stage may have queued on the device, or 0 for any number."""
+        self._marks: deque[Event] = deque()
 
     @property
     def carries_messages(self) -> bool:
         return isinstance(self.layout, Message)
 
-    def acquire(self) -> Frame:
+    def acquire(self) -> Ticket:
         frame, slot = self._take()
-        if slot.ring.needs_preparing or storage_of(slot.arrays[0]).session.shares:
+        if slot.ring.needs_preparing or slot.ring.session.shares:
             slot.ring.prepare(slot, clear=True)
-        return Frame(frame)
+        return frame
 
     def emit(self, frame: Ticket, timestamp: float | None, meta: Any, like: Frame | None) -> None:
         if not self.node.links:  # A source may have waited for its camera since `acquire`.
             frame.sequence, frame.timestamp, frame.born = self.count, time.time(), time.perf_counter()
         self._publish(frame, timestamp, meta, like)
 
-    def send(self, data: Any, timestamp: float | None, meta: Any, like: Frame | None) -> None:
+    def send(
+        self, data: Any, timestamp: float | None, meta: Any, like: Frame | None, *, may_change: bool = True
+    ) -> None:
         node = self.node
         if isinstance(self.declared, Message):
             self._publish(self._new_frame(data), timestamp, meta, like)
@@ -207,23 +223,24 @@ class Outlet:
         if self.layout is None and isinstance(self.declared, Buffer):
             data = as_array(node.gpu.array, data, f"what was sent to {self.name}")
             node.settle(self, self.declared.like(data))
-        ring = self._own_ring()
+        ring = self.own_ring()
         sources = ring.check(data)
         frame, slot = self._take()
         try:
-            ring.prepare(slot, clear=False)
             uploads = ring.write(slot, sources)
         except Exception:
             self.count += 1  # If the pipeline goes on, the gap shows that this frame was dropped.
             raise
         try:
             self._publish(frame, timestamp, meta, like)  # Kernels are queued while the upload is under way.
+            if uploads:
+                ring.mark_idle()
         finally:
-            for upload in uploads:
+            for upload in uploads if may_change else ():
                 upload.wait_for_source()
 
     def _take(self) -> tuple[Ticket, Slot]:
-        node, ring, frame = self.node, self.ring or self._own_ring(), self._new_frame(None)
+        node, ring, frame = self.node, self.ring or self.own_ring(), self._new_frame(None)
         with node.lock:
             while (slot := ring.take()) is None:
                 node.sleep(ring)
@@ -232,6 +249,8 @@ class Outlet:
         if node.acquired:  # One call of `process` may go on for ever.
             node.acquired = [earlier for earlier in node.acquired if not earlier.released]
         node.acquired.append(frame)
+        while slot.unread:
+            slot.unread.pop().result()
         return frame, slot
 
     def _publish(self, frame: Ticket, timestamp: float | None, meta: Any, like: Frame | None) -> None:
@@ -245,11 +264,22 @@ class Outlet:
             raise ArgumentError(f"{self.name}: the timestamp is {describe(timestamp)}; pass seconds")
         if meta is None:
             meta = model.meta
-        self.count += 1
-        bounds = frame.slot and storage_of(frame.slot.arrays[0]).session.bounds
-        serial = bounds.hand_over() if bounds and bounds.unsettled else 0
-        if bounds and serial > bounds.clean and node.control.faults.drops:
-            node.gpu.event().wait()  # A fault that is noticed later would cost all frames under way.
+        serial, reads = 0, None
+        if slot := frame.slot:
+            if self.lead and node.links:
+                self._keep_lead()
+            self.count += 1
+            bounds, drops = slot.ring.session.bounds, node.control.faults.drops
+            serial = bounds.hand_over() if bounds.unsettled else 0
+            if drops and serial > bounds.clean:
+                node.gpu.event().wait()  # A fault that is noticed later would cost all frames under way.
+            for link in () if drops or slot.is_on_host else self.links:
+                if link.reads_in_a_row >= _READS_TO_TRUST and link.reads_ahead(slot.ring):
+                    with link.receiver.meter:
+                        reads = reads or {}
+                        reads[link] = slot.arrays[0].numpy_async(overlap=True)
+        else:
+            self.count += 1
         with node.lock:
             node.check_running()
             for link in self.links:
@@ -259,11 +289,13 @@ class Outlet:
                 message = None if slot else frame.data
                 shared = Ticket(link.receiver, slot, message, model.sequence, timestamp, meta, model.born)
                 if slot:
-                    shared.serial = serial
+                    shared.serial, shared.read = serial, reads.get(link) if reads else None
                     slot.frames.append(shared)
                 link.put(shared)
-            if self.ring and not frame.held:  # A Relay has no ring: its frame is still an input.
-                frame.release()
+            if self.ring:  # A Relay has no ring: its frame is still an input.
+                self.ring.newest = frame.slot
+                if not frame.held:
+                    frame.release()
         if node.acquired and node.acquired[-1] is frame:
             node.acquired.pop()
         if not node.links and self is node.first_outlet:
@@ -271,7 +303,13 @@ class Outlet:
         for guest in node.guests:
             guest.catch_up()
 
-    def _own_ring(self) -> Ring:
+    def _keep_lead(self) -> None:
+        """A frame that waits on the device cannot be dropped any more, and makes all later ones older."""
+        if len(self._marks) >= self.lead:
+            sleep_until(self._marks.popleft())
+        self._marks.append(self.node.gpu.event())
+
+    def own_ring(self) -> Ring:
         if self.ring is None:
             raise ArgumentError(self._why_no_ring())
         return self.ring
@@ -311,10 +349,22 @@ class Link:
         """The sender blocks while this many frames are queued."""
         self.frames: deque[Ticket] = deque()
         self.sent = self.delivered = self.dropped = 0
+        self.last_read = self.reads_in_a_row = 0
+        """The value of `delivered` when the receiver last copied a frame to a new array, and how many frames
+        in a row it has copied."""
+        self.is_tight = False
+        """Whether it blocks, and its capacity was left to the pipeline."""
         self.ended = False
         """The sender has sent its last."""
         self.closed = False
         """The receiver takes no more."""
+
+    def reads_ahead(self, ring: Ring) -> bool:
+        """Whether an early download gains anything: the bus stays busy, or it passes the next kernel."""
+        receiver = self.receiver
+        if self.policy != "block" or not ring.is_plain or receiver.is_guest or len(receiver.links) > 1:
+            return False
+        return receiver.is_paced or not ring.session.capabilities.host_is_device
 
     def put(self, frame: Ticket) -> None:
         self.sent += 1

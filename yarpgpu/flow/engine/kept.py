@@ -62,7 +62,8 @@ class KeptFrames:
 
 
 def is_lost(frame: Ticket) -> bool:
-    return frame.slot is not None and any(array.lost for array in frame.slot.arrays)
+    slot = frame.slot
+    return slot is not None and not slot.is_on_host and any(array.lost for array in slot.arrays)
 
 
 def _faulty_sender(link: Link) -> Node | None:

@@ -5,17 +5,19 @@ from __future__ import annotations
 import math
 from collections import deque
 from collections.abc import Mapping, Sequence
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 
-from yarpgpu.base.hostmemory import native
+from yarpgpu.base.hostmemory import Array, native
 from yarpgpu.base.messages import describe
+from yarpgpu.base.meter import active_meter
 from yarpgpu.compute import DeviceArray
 from yarpgpu.compute.image.frames import as_array
-from yarpgpu.compute.memory.array import is_kept_elsewhere, storage_of
-from yarpgpu.compute.memory.futures import Event
+from yarpgpu.compute.interface import session_of
+from yarpgpu.compute.memory.array import is_kept_elsewhere
+from yarpgpu.compute.memory.futures import Event, Future
 from yarpgpu.compute.memory.overlap import Upload
 from yarpgpu.errors import ArgumentError
 from yarpgpu.flow.engine.waiting import Waiter
@@ -33,6 +35,9 @@ class Queue(Protocol):
 
     policy: Policy
     frames: deque[Ticket]
+    delivered: int
+    last_read: int
+    reads_in_a_row: int
 
     def get(self) -> Ticket: ...
     def drop(self, frame: Ticket) -> None: ...
@@ -46,6 +51,8 @@ class Ticket:
     link: Queue | None = None
     serial = 0
     """The serial number of the last bounds-checked launch that may have written the frame."""
+    read: Future | None = None
+    """A download that the sender has started for the receiver."""
     queued = held = released = False
 
     def __init__(
@@ -87,12 +94,15 @@ class Ticket:
         self.slot = self.data = None
         self.views = ()
         if slot:
+            if self.read and self.link:
+                slot.unread.append(self.read)
+                self.read, self.link.reads_in_a_row = None, 0
             slot.frames.remove(self)
             slot.ring.review(slot)
 
 
 class Slot:
-    __slots__ = ("arrays", "frames", "idle_since", "ring")
+    __slots__ = ("arrays", "frames", "host", "idle_since", "is_on_host", "ring", "unread")
 
     def __init__(self, ring: Ring) -> None:
         self.ring = ring
@@ -101,12 +111,17 @@ class Slot:
         """The tickets that refer to this slot. It is free when there are none."""
         self.idle_since: Event | None = None
         """An event after the last kernel that used the slot. An upload need only wait for this."""
+        self.unread: list[Future] = []
+        """Downloads that nobody has waited for. They must end before the slot is written."""
+        self.host: list[Array] = []
+        self.is_on_host = False
+        """Whether the frame is still in `host`, and waits for a receiver to call `bring`."""
 
 
 class Ring:
-    """`take`, `review` and `close` need the pipeline's lock."""
+    """`take`, `review`, `keep_newest` and `close` need the pipeline's lock."""
 
-    def __init__(self, owner: Waiter, port: str, layout: Buffer | Bundle, size: int) -> None:
+    def __init__(self, owner: Waiter, port: str, layout: Buffer | Bundle, size: int, *, defers: bool) -> None:
         self.owner = owner
         self.port = port
         self.name = f"{owner.name}.{port}"
@@ -116,6 +131,12 @@ class Ring:
             not isinstance(layout, Buffer) or layout.clear
         )
         self.size = size
+        self.defers = defers
+        """Whether frames from the host stay there until they are used. The owner then never waits for the
+        device, and a dropped frame never crosses the bus."""
+        self.newest: Slot | None = None
+        """The slot that was sent last, until it is taken again."""
+        self.session = session_of(owner.gpu)
         self.slots = [Slot(self) for _ in range(size)]
         self._gpu = owner.gpu
         self._fields = list(layout.fields.values()) if isinstance(layout, Bundle) else [layout]
@@ -130,12 +151,29 @@ class Ring:
     def allocate(self) -> None:
         for slot in self.slots:
             self._fill(slot)
+            if self.defers:
+                slot.host = [self._gpu.host_array(field.shape, field.dtype) for field in self._fields]
 
     def take(self) -> Slot | None:
         """Return the slot that has been free the longest. If none is free, try to drop a queued frame."""
         if not self._free:
             self._evict()
-        return self._free.popleft() if self._free else None
+        if not self._free:
+            return None
+        slot = self._free.popleft()
+        slot.is_on_host = False
+        if slot is self.newest:
+            self.newest = None
+        return slot
+
+    def keep_newest(self) -> Ticket | None:
+        """A reference to the frame that was sent last, even if all its receivers have released it."""
+        if (slot := self.newest) is None:
+            return None
+        if not slot.frames:
+            self._free.remove(slot)
+        slot.frames.append(ticket := Ticket(self.owner, slot, None, 0, 0, None, 0))
+        return ticket
 
     def review(self, slot: Slot) -> None:
         """Free the slot if no frame refers to it, and wake the owner."""
@@ -149,7 +187,8 @@ class Ring:
         for slot in self.slots:
             for frame in slot.frames[:]:
                 frame.release()
-            slot.arrays, slot.idle_since = [], None
+            slot.arrays, slot.host, slot.unread, slot.idle_since = [], [], [], None
+        self.newest = None
 
     def assemble(self, arrays: Sequence[Any]) -> Any:
         if isinstance(self.layout, Buffer):
@@ -160,7 +199,7 @@ class Ring:
         """Make a slot that was taken ready to be written."""
         if self._recovers and (not slot.arrays or any(array.lost for array in slot.arrays)):
             self._fill(slot)
-        elif storage_of(slot.arrays[0]).session.shares and any(map(is_kept_elsewhere, slot.arrays)):
+        elif self.session.shares and any(map(is_kept_elsewhere, slot.arrays)):
             self._fill(slot)  # A tensor that was made from an earlier frame keeps the old memory.
         if clear:
             for field, array in zip(self._fields, slot.arrays, strict=True):
@@ -169,10 +208,12 @@ class Ring:
 
     def check(self, data: Any) -> list[Any]:
         """Return the arrays to fill a slot from, or raise ArgumentError if their shape or type is wrong."""
-        if isinstance(self.layout, Buffer):
+        if isinstance(layout := self.layout, Buffer):
+            if type(data) is np.ndarray and data.shape == layout.shape and data.dtype == layout.dtype:
+                return [data]
             parts = {self.name: data}
         else:
-            parts = {f"{self.name}.{name}": self._field(data, name) for name in self.layout.fields}
+            parts = {f"{self.name}.{name}": self._field(data, name) for name in layout.fields}
         arrays = []
         for (name, part), field in zip(parts.items(), self._fields, strict=True):
             array = as_array(self._gpu.array, part, f"what was sent to {name}")
@@ -185,8 +226,29 @@ class Ring:
         return arrays
 
     def write(self, slot: Slot, sources: Sequence[Any]) -> list[Upload]:
-        if self._overlaps:
-            self._mark_idle()
+        """Fill a slot that was taken. The sources may change once the uploads have read them."""
+        if self.defers and all(isinstance(source, np.ndarray) for source in sources):
+            for host, source in zip(slot.host, sources, strict=True):
+                np.copyto(host, source)
+            slot.is_on_host = True
+            return []
+        return self._upload(slot, sources)
+
+    def bring(self, slot: Slot) -> None:
+        """Put a frame on the device that `write` has left on the host."""
+        outer = active_meter.set(self.owner.meter)
+        try:
+            with self.session.lock:
+                uploads = self._upload(slot, slot.host) if slot.is_on_host else []
+                slot.is_on_host = False
+        finally:
+            active_meter.reset(outer)
+        for upload in uploads:
+            upload.wait_for_source()
+
+    def _upload(self, slot: Slot, sources: Sequence[Any]) -> list[Upload]:
+        if self._recovers or self.session.shares:
+            self.prepare(slot, clear=False)
         uploads = []
         for array, source in zip(slot.arrays, sources, strict=True):
             if self._overlaps and isinstance(source, np.ndarray):
@@ -195,9 +257,16 @@ class Ring:
                 array.write(source)
         return uploads
 
-    def _mark_idle(self) -> None:
-        """One event serves all slots that were freed since the last, whichever threads freed them."""
+    def mark_idle(self) -> None:
+        """Prepare the next uploads. One event serves all slots that were freed since the last."""
+        if not self._overlaps:
+            return
         with self.owner.lock:
+            for slot in islice(self._free, 2):
+                if slot.idle_since is None:
+                    break
+            else:
+                return
             unmarked = list(takewhile(lambda slot: slot.idle_since is None, reversed(self._free)))
         if unmarked:
             event = self._gpu.event()

@@ -105,7 +105,10 @@ class Rings:
     def _adopt(self, outlet: Outlet, layout: PortLayout) -> None:
         outlet.layout = layout
         if not isinstance(layout, Message):
-            self._outlets[Ring(outlet.node, outlet.port, layout, outlet.node.settings.slots)] = outlet
+            node = outlet.node
+            # An inline receiver ties a source to the device in any case.
+            defers = not (node.links or node.guests) and any(link.policy != "block" for link in outlet.links)
+            self._outlets[Ring(node, outlet.port, layout, node.settings.slots, defers=defers)] = outlet
 
     def _check_room(self) -> None:
         """Linux overcommits host memory, so an allocation that is too large would kill the process later."""

@@ -9,9 +9,10 @@ from collections.abc import Callable, Sequence
 from yarpgpu.base.callers import working_for
 from yarpgpu.base.meter import Meter, active_meter
 from yarpgpu.compute import DeviceArray
-from yarpgpu.compute.memory.array import storage_of
+from yarpgpu.compute.memory.futures import sleep_until
 from yarpgpu.errors import ArgumentError, DeviceError, KernelFault
 from yarpgpu.flow.engine.frame import Frame
+from yarpgpu.flow.engine.gates import Gate
 from yarpgpu.flow.engine.graph import Node
 from yarpgpu.flow.engine.kept import KeptFrames, is_lost
 from yarpgpu.flow.engine.ring import Ticket
@@ -19,8 +20,9 @@ from yarpgpu.flow.engine.waiting import Aborted
 
 
 class Runner:
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, gate: Gate | None = None) -> None:
         self.node = node
+        self._gate = gate
         self._started = False
         self._canary: DeviceArray | None = None
         """A tiny array that is lost whenever the component's own arrays are."""
@@ -52,8 +54,8 @@ class Runner:
                 frames = (link.get(),)
             self._guarded(self._process, frames)
             node.waiting = node
-            if node.component.wake_at is not None:
-                raise ArgumentError(f"{node.name} sets wake_at, so it needs a thread; leave inline out")
+        if node.component.wake_at is not None:
+            raise ArgumentError(f"{node.name} sets wake_at, so it needs a thread; leave inline out")
         if node.ending_since is not None and not node.done:
             self.finish()
 
@@ -78,6 +80,7 @@ class Runner:
         self._canary = node.cause = None
         with node.lock:
             node.disconnect()
+            self._rest()
         for guest in self.guests:
             guest.finish()
 
@@ -116,10 +119,13 @@ class Runner:
 
     def _produce(self) -> None:
         node = self.node
-        node.may_be_left = True
+        node.may_be_left, trace = True, node.control.trace
         try:
             while node.ending_since is None:
+                began = trace and time.perf_counter()
                 self._call(node.component.process, ())
+                if trace and began:
+                    trace.host(node.name, began, None)
         finally:
             with node.lock:
                 node.may_be_left = False
@@ -127,13 +133,19 @@ class Runner:
     def _serve(self) -> None:
         node = self.node
         component, join, drops = node.component, node.join, node.control.faults.drops
+        gate = self._gate
         while node.ending_since is None:
             if component.wake_at is not None and component.wake_at <= time.monotonic():
                 component.wake_at = None
                 self._call(component.timeout, ())
                 continue
             with node.lock:
+                if gate and gate.head is node and not gate.is_open():
+                    if node.ending_since is None:
+                        node.sleep(gate, _seconds_until(component.wake_at))
+                    continue
                 frames = join.take()
+                node.is_busy = frames is not None
                 if frames is None:
                     missing, wake_at = join.missing(), component.wake_at
                     if drops and (due := self._kept.check_missing(missing)):
@@ -144,17 +156,32 @@ class Runner:
                         node.sleep(node, _seconds_until(wake_at))
                     alerted, node.alerted = node.alerted, False
             if frames is not None:
+                is_on_device = frames[0].slot is not None
                 self._process(frames)
+                if gate:
+                    if is_on_device:
+                        self._call(lambda: sleep_until(node.gpu.event()), ())
+                    with node.lock:
+                        self._rest()
             elif alerted and node.ending_since is None:
                 self._call(lambda: None, ())  # Run `recover` now: a join may wait for what it sends.
+
+    def _rest(self) -> None:
+        """Needs the lock."""
+        self.node.is_busy = False
+        if (gate := self._gate) and gate.head.waiting is gate:
+            gate.head.wake()
 
     def _process(self, frames: Sequence[Ticket]) -> None:
         node = self.node
         cause = node.cause = frames[0]
         if self._canary is not None:
             self._kept.check(frames)
+        began = (trace := node.control.trace) and time.perf_counter()
         if self._call(node.component.process, frames):
             node.tally.count(cause.born, time.perf_counter())
+            if trace and began:
+                trace.host(node.name, began, cause.sequence)
         else:
             with node.lock:
                 for link in node.join.used_up():
@@ -171,7 +198,7 @@ class Runner:
                 return False
             for frame in frames:
                 if frame.serial and frame.slot:
-                    storage_of(frame.slot.arrays[0]).session.bounds.take_over(frame.serial)
+                    frame.slot.ring.session.bounds.take_over(frame.serial)
             hook(*map(Frame, frames))
             return True
         except (KernelFault, DeviceError) as error:

@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
+from yarpgpu.flow.engine.gates import Gate
 from yarpgpu.flow.engine.graph import Link, Node
 from yarpgpu.flow.engine.joins import BY_TIME, Join, key_of
 from yarpgpu.flow.engine.ring import Ring
@@ -65,6 +66,8 @@ def _blockers(node: Node) -> set[Waiter] | None:
         return {frame.owner for slot in waiting.slots for frame in slot.frames}
     if isinstance(waiting, Link):
         return {waiting.receiver}
+    if isinstance(waiting, Gate):
+        return None if node.component.wake_at is not None else {*waiting.occupied()} or None
     if waiting is node:
         missing = node.links if node.is_guest else node.join.missing()  # Only its sender runs a guest.
         if node.component.wake_at is not None or not missing or any(link.ended for link in missing):

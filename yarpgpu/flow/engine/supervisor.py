@@ -12,6 +12,7 @@ from yarpgpu.base.callers import caller, working_for
 from yarpgpu.compute.interface import IGPUDevice
 from yarpgpu.errors import ArgumentError, Error
 from yarpgpu.flow.engine import stalls
+from yarpgpu.flow.engine.gates import gates_of
 from yarpgpu.flow.engine.graph import Node
 from yarpgpu.flow.engine.rings import Rings
 from yarpgpu.flow.engine.runner import Runner
@@ -41,12 +42,11 @@ class Supervisor(Control):
         """For each source that should end: its count of sent frames, and since when it has been idle."""
 
     def launch(self, nodes: Sequence[Node]) -> None:
-        """`nodes` are in topological order."""
+        """`nodes` are wired, and in topological order."""
         self.nodes = self.waiters = nodes
         self.rings = Rings(self, nodes)
-        for node in nodes:
-            node.wire()
-        self._runners = {node: Runner(node) for node in nodes if not node.is_guest}
+        gates = gates_of(nodes)
+        self._runners = {node: Runner(node, gates.get(node)) for node in nodes if not node.is_guest}
         self.caller = threading.Thread(target=self._run, args=(caller(),), name="yarpgpu-flow", daemon=True)
         self.caller.start()
         self.launched = True
@@ -148,7 +148,8 @@ class Supervisor(Control):
 
     def _free(self) -> None:
         self.rings.close()
-        for step in (self.faults.raise_pending, lambda: self.faults.insist(self.gpu.trim)):
+        steps = [self.faults.raise_pending, lambda: self.faults.insist(self.gpu.trim)]
+        for step in [*steps, self.trace.close] if self.trace else steps:
             try:
                 step()
             except (Error, Warning) as error:

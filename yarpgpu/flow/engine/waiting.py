@@ -7,9 +7,11 @@ import threading
 import time
 from collections.abc import Sequence
 
+from yarpgpu.base.meter import Meter
 from yarpgpu.compute.interface import IGPUDevice
 from yarpgpu.errors import DeviceError, KernelFault
 from yarpgpu.flow.engine.faults import Faults
+from yarpgpu.flow.parts.trace import Trace
 
 _log = logging.getLogger(__name__)
 
@@ -32,6 +34,7 @@ class Control:
         """Guards all links, rings and waiting. No component's code runs under it, nor any device call."""
         self.changed = threading.Condition(self.lock)
         self.waiters: Sequence[Waiter] = ()
+        self.trace: Trace | None = None
         self.stopped = False
         """Whether the sources were told to end."""
         self.failed = False
@@ -66,6 +69,7 @@ class Waiter:
         self.control = control
         self.gpu = control.gpu
         self.lock = control.lock
+        self.meter = Meter()
         self.is_guest = False
         self.waiting: object = None
         """What it sleeps on: a ring for a slot, a link for room, or itself for input."""

@@ -2,9 +2,21 @@
 
 from __future__ import annotations
 
+import statistics
+from collections import deque
 from dataclasses import dataclass
 
-_COLUMNS = ["stage", "frames", "per second", "latency ms", "dropped", "bytes up", "bytes down", "allocations"]
+_COLUMNS = [
+    "stage",
+    "frames",
+    "per second",
+    "latency ms",
+    "device ms",
+    "dropped",
+    "bytes up",
+    "bytes down",
+    "allocations",
+]
 
 
 @dataclass(frozen=True)
@@ -38,6 +50,11 @@ class StageStats:
     downloaded: int
     allocations: int
     """Requests for device memory since the component's `start` returned. The rings do not count."""
+    age: float = 0.0
+    """The latency of the newest frame."""
+    device_time: float | None = None
+    """A frame's time in a program's or function's stage, by the device's clock: the median of the last five
+    samples, which are a quarter of a second apart. None for other components, and before the first sample."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +72,8 @@ class Stats:
     def __str__(self) -> str:
         rows = [_COLUMNS]
         for name, stage in self.stages.items():
-            times = f"{stage.rate:,.1f}", f"{stage.latency * 1e3:,.2f}"
+            device = "-" if stage.device_time is None else f"{stage.device_time * 1e3:,.3f}"
+            times = f"{stage.rate:,.1f}", f"{stage.latency * 1e3:,.2f}", device
             counts = stage.dropped, stage.uploaded, stage.downloaded, stage.allocations
             rows.append([name, f"{stage.frames:,}", *times, *(f"{count:,}" for count in counts)])
         first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
@@ -67,20 +85,33 @@ class Stats:
 class Tally:
     """The running sums behind `StageStats`."""
 
-    __slots__ = ("faults", "first", "frames", "last", "max_latency", "total_latency")
+    __slots__ = ("age", "device_times", "faults", "first", "frames", "last", "max_latency", "total_latency")
 
     def __init__(self) -> None:
         self.frames = self.faults = 0
-        self.first = self.last = self.total_latency = self.max_latency = 0.0
+        self.first = self.last = self.total_latency = self.max_latency = self.age = 0.0
+        self.device_times: deque[float] = deque(maxlen=5)
 
     def count(self, born: float, now: float) -> None:
         if not self.frames:
             self.first = now
         self.frames += 1
         self.last = now
-        self.total_latency += now - born
-        if now - born > self.max_latency:
-            self.max_latency = now - born
+        self.age = age = now - born
+        self.total_latency += age
+        if age > self.max_latency:
+            self.max_latency = age
+
+    def count_many(self, frames: int, oldest: float, newest: float, now: float) -> None:
+        """For frames that were handled together. Their births are taken to be evenly spread."""
+        self.count(oldest, now)
+        self.frames += frames - 1
+        self.age = now - newest
+        self.total_latency += frames * (now - (oldest + newest) / 2) - (now - oldest)
+
+    @property
+    def device_time(self) -> float | None:
+        return statistics.median(times) if (times := list(self.device_times)) else None
 
     @property
     def rate(self) -> float:

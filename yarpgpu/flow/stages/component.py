@@ -33,7 +33,7 @@ class Component(Hooks):
 
         `port` may be left out if there is one output.
         """
-        return (self._node or node_of(self)).outlet(port).acquire()
+        return Frame((self._node or node_of(self)).outlet(port).acquire())
 
     def emit(
         self,

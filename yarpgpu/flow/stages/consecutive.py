@@ -13,6 +13,8 @@ from yarpgpu.flow.stages.functions import ProgramStage
 class Consecutive(ProgramStage):
     """A result has the number and time of the later frame. One slot of the sender's ring is always held."""
 
+    can_follow = False
+
     def __init__(self, program: AnyProgram) -> None:
         super().__init__(program)
         self.inputs = ("in",)
@@ -30,9 +32,10 @@ class Consecutive(ProgramStage):
                 before.release()
 
     def recover(self) -> None:
-        self.stop()
-
-    def stop(self) -> None:
         if self._before is not None:
             self._before.release()
         self._before = None
+
+    def stop(self) -> None:
+        self.recover()
+        super().stop()

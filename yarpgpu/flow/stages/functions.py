@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+from yarpgpu.compute.feeder import iterate, may_reuse
+from yarpgpu.compute.launch.plan import Layout
 from yarpgpu.compute.program import AnyProgram
 from yarpgpu.errors import ArgumentError
-from yarpgpu.flow.engine.frame import Frame, ticket_of
+from yarpgpu.flow.engine import bursts
+from yarpgpu.flow.engine.frame import Frame
+from yarpgpu.flow.engine.ring import RELEASED, Slot
 from yarpgpu.flow.parts.ports import Buffer, Bundle, Item, Message, PortKind, PortLayout
-from yarpgpu.flow.stages.component import Component
+from yarpgpu.flow.stages.component import Component, node_of
+from yarpgpu.flow.stages.runs import Step
+from yarpgpu.flow.stages.tuning import Tuned
 
 _END = object()
 
@@ -19,80 +25,107 @@ def input_names(count: int) -> tuple[str, ...]:
 
 
 class IterableSource(Component):
-    def __init__(self, items: Iterator[Any], out: PortKind) -> None:
+    def __init__(self, items: Iterable[Any], out: PortKind) -> None:
         self.outputs = {"out": out}
-        self._items = items
+        self._items, self._may_reuse = iterate(items, "source"), may_reuse(items)
 
     def process(self) -> None:
-        item = next(self._items, _END)
-        if item is _END:
+        outlet = node_of(self).outlets["out"]
+        if (outlet.ring is None and bursts.pour(outlet, self._items)) or (
+            item := next(self._items, _END)
+        ) is _END:
             self.end()
-        elif isinstance(item, Item):
-            self.send(item.data, timestamp=item.timestamp, meta=item.meta)
-        else:
-            self.send(item)
+            return
+        data, timestamp, meta = item if isinstance(item, Item) else (item, None, None)
+        outlet.send(data, timestamp, meta, None, may_change=self._may_reuse)
 
 
-class ProgramStage(Component):
+class ProgramStage(Step):
+    tuned: Tuned
+
     def __init__(self, program: AnyProgram) -> None:
         self.inputs = input_names(program.input_count)
         self.outputs = {"out": Buffer()}
-        self._program = program
+        self.tuned = Tuned(program)
+
+    def start(self) -> None:
+        self.tuned.begin()
+
+    def stop(self) -> None:
+        self.tuned.end()
+        super().stop()
 
     def describe(self, *inputs: PortLayout) -> Mapping[str, PortKind]:
-        first = inputs[0]
-        if not isinstance(first, Buffer) or not all(isinstance(other, Buffer) for other in inputs):
+        layouts = [Layout(each.shape, each.dtype) for each in inputs if isinstance(each, Buffer)]
+        if len(layouts) < len(inputs):
             raise ArgumentError(
-                f"{self._program.name} runs on images, but is given {', '.join(map(repr, inputs))}; "
+                f"{self.tuned.name} runs on images, but is given {', '.join(map(repr, inputs))}; "
                 "put a stage before it that makes one array"
             )
-        result: Any = self._program.result_for(first.shape, first.dtype)
+        result = self.tuned.fix(self.gpu, layouts)
         if not isinstance(result[1], tuple):
             return {"out": Buffer(*result, clear=False)}
         fields = {f"out{number}": Buffer(*layout, clear=False) for number, layout in enumerate(result, 1)}
         return {"out": Bundle(_as_tuple, **fields)}
 
-    def process(self, *frames: Frame) -> None:
-        out = self.acquire()
-        if (slot := ticket_of(out).slot) and not slot.ring.is_plain:
-            results: Any = self.gpu.execute(self._program, *[frame.data for frame in frames])
-            for array, values in zip(slot.arrays, results, strict=True):
+    def apply(self, sources: Sequence[Any], target: Slot) -> None:
+        """The slots' own arrays serve, since `execute` keeps none."""
+        gpu, program, inputs = self.gpu, self.tuned.program, [slot.arrays[0] for slot in sources]
+        if target.ring.is_plain:
+            if not self.tuned.fills_output:
+                target.arrays[0].clear()
+            gpu.execute(program, *inputs, out=target.arrays[0])
+        else:
+            for array, values in zip(target.arrays, gpu.execute(program, *inputs), strict=True):
                 array.write(values)
-            self.emit(out)
-            return
-        # The slots' own arrays: `execute` keeps none, so there is nothing to revoke.
-        *inputs, result = [each.slot.arrays[0] for each in map(ticket_of, (*frames, out)) if each.slot]
-        if not self._program.fills_output:  # A reload may change that.
-            result.clear()
-        self.gpu.execute(self._program, *inputs, out=result)
-        self.emit(out)
 
 
 def _as_tuple(**arrays: Any) -> tuple[Any, ...]:
     return tuple(arrays.values())
 
 
-class FunctionStage(Component):
+class FunctionStage(Step):
     def __init__(self, function: Callable[..., Any], count: int, out: PortKind) -> None:
         self.inputs = input_names(count)
         self.outputs = {"out": out}
         self._function = function
-        self._sends_messages = isinstance(out, Message)
 
-    def process(self, *frames: Frame) -> None:
-        inputs = [frame.data for frame in frames]
-        if self._sends_messages:
-            if (message := self._function(*inputs)) is not None:
-                self.send(message)
-            return
-        out = self.acquire()
-        returned = self._function(*inputs, data := out.data)
-        if returned is not None and returned is not data:
+    def apply(self, sources: Sequence[Any], target: Slot) -> None:
+        arguments, views = [], []
+        if (view := self.given) is not None:
+            self.given, arguments, views, sources = None, [view], [view], ()
+        for each in (*sources, target):
+            if isinstance(each, Frame):
+                arguments.append(each.data)
+            elif each.ring.is_plain:
+                arguments.append(view := each.arrays[0].revocable())
+                views.append(view)
+            else:
+                views += (fields := [array.revocable() for array in each.arrays])
+                arguments.append(each.ring.assemble(fields))
+        try:
+            returned = self._function(*arguments)
+            if (follower := self.follower) and follower.tuned is None and target.ring.is_plain:
+                follower.given = views.pop()
+        finally:
+            for view in views:
+                view.revoke(RELEASED)
+        if returned is not None and returned is not arguments[-1]:
             raise ArgumentError(
                 "a stage's function returned something other than its last argument; write the result "
                 "there and return nothing, or give the stage out=Message()"
             )
-        self.emit(out)
+
+
+class MessageStage(Component):
+    def __init__(self, function: Callable[..., Any], count: int) -> None:
+        self.inputs = input_names(count)
+        self.outputs = {"out": Message()}
+        self._function = function
+
+    def process(self, *frames: Frame) -> None:
+        if (message := self._function(*[frame.data for frame in frames])) is not None:
+            self.send(message)
 
 
 class FunctionSink(Component):

@@ -16,10 +16,11 @@ from yarpgpu.compute import DeviceArray, Kernel
 from yarpgpu.compute.feeder import Feeder, iterate
 from yarpgpu.compute.interface import IGPUDevice
 from yarpgpu.errors import ArgumentError
+from yarpgpu.flow.engine import bursts
 from yarpgpu.flow.engine.frame import Frame
 from yarpgpu.flow.parts.ports import Message
 from yarpgpu.flow.stages.batches import Batch, Batcher
-from yarpgpu.flow.stages.component import Component
+from yarpgpu.flow.stages.component import Component, node_of
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -82,16 +83,19 @@ class SubEvents(Component):
         return self.outputs
 
     def process(self, frame: Frame) -> None:
-        batcher, event = self._batcher, frame.data
-        chunk = batcher.pack(self._split(event) if self._split else event)
-        full = batcher.take() if len(chunk) > batcher.open.room else None
-        if full or not batcher.open.events:
-            self.wake_at = time.monotonic() + batcher.max_wait
-        is_full = batcher.add((event, frame), chunk)
-        if full:
-            self._send_results(full)
-        if is_full:
-            self.timeout()
+        batcher, split = self._batcher, self._split
+        pack, add = batcher.pack, batcher.add
+        for ticket in bursts.gather(node_of(self), frame):
+            chunk, full = pack(split(ticket.data) if split else ticket.data), None
+            if len(chunk) > batcher.open.room:
+                full = batcher.take()
+            if not batcher.open.events:
+                self.wake_at = time.monotonic() + batcher.max_wait
+            is_full = add(ticket, chunk)
+            if full:
+                self._send_results(full)
+            if is_full:
+                self.timeout()
 
     def timeout(self) -> None:
         self.wake_at = None
@@ -104,8 +108,12 @@ class SubEvents(Component):
         self._batcher.free()
 
     def _send_results(self, batch: Batch) -> None:
-        for (event, frame), outputs in self._batcher.run(batch) if batch.events else ():
-            self.send(self._merge(event, outputs) if self._merge else (event, outputs), like=frame)
+        if not batch.events:
+            return
+        merge = self._merge
+        for ticket, outputs in self._batcher.run(batch):
+            ticket.data = merge(ticket.data, outputs) if merge else (ticket.data, outputs)
+        bursts.scatter(node_of(self).outlets["out"], batch.events)
 
 
 class _Gatherer:
