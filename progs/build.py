@@ -37,7 +37,14 @@ def _common() -> Iterator[KitOperation]:
         yield vision.resize(int(_WIDTH / factor), int(_HEIGHT / factor), how)
     yield from (vision.letterbox(128, 128), vision.crop(16, 16, 64, 64), vision.flip(()), vision.flip(0))
     yield from (vision.flip(1), *map(vision.rotate, (90, 180, 270)), vision.threshold(1), vision.equalize())
-    yield from (vision.tensor(), vision.pyramid(2), vision.sobel(1, 0), vision.sobel(0, 1))
+    yield from (vision.gaussian(7), vision.resize(_WIDTH // 3, _HEIGHT // 3, "area"))
+    yield from (
+        vision.histogram(),
+        vision.tensor(),
+        vision.pyramid(2),
+        vision.sobel(1, 0),
+        vision.sobel(0, 1),
+    )
     for make in (vision.gaussian, vision.box, vision.erode, vision.dilate, vision.median):
         yield from (make(3), make(5))
 

@@ -65,6 +65,16 @@ def test_boxes_are_drawn_as_pillow_draws_them_for_torchvision(gpu, width):
     np.testing.assert_array_equal(gpu.execute(vision.draw_boxes(), frame, table[:0]), frame)
 
 
+def test_regions_of_larger_arrays_serve_as_tables_and_frames(gpu):
+    table, frame = np.hstack([detections(50)] * 2), noise("u1x3", 200, 150)
+    for place in np.asarray, gpu.array:
+        rows, region = place(table)[:, :6], place(frame)[:, 20:]
+        for step, inputs in (vision.nms(), [rows]), (vision.draw_boxes(), [region, rows]):
+            np.testing.assert_array_equal(
+                gpu.execute(step, *inputs), gpu.execute(step, *map(np.array, inputs))
+            )
+
+
 def test_wild_boxes_draw_only_inside_the_frame(gpu):
     table = np.float32([[-np.inf, -1e30, np.inf, 1e30], [9, 9, 2, 2], [2, 1, 1e9, 3]])
     expected = np.zeros((5, 6), np.uint16)

@@ -324,6 +324,7 @@ def test_a_wrong_parameter_is_refused_at_once(make, message):
         (vision.tensor() | vision.gaussian(3), FRAME, r"gaussian: got float32 with shape \(3, 32, 48\)"),
         (vision.letterbox(9, 9, 300), FRAME, "fill is 300, which a pixel of uint8 cannot hold"),
         (vision.gaussian(3), FRAME / 255, "got float64 .* pass uint8, uint16, int16 or float32"),
+        (vision.gaussian(3), np.dstack([FRAME, FRAME]), r"\(32, 48, 6\); .* with up to 4"),
         (vision.gaussian(3), FRAME[:0], "each side must be from 1"),
         (vision.resize(65535, 65535), FRAME, "2 GiB or more"),
         (vision.histogram(), np.float32(FRAME), "pass uint8 or uint16"),

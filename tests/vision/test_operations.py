@@ -12,8 +12,10 @@ import cv2
 import numpy as np
 import pytest
 from vision.kit_cases import CASES, assert_close, frame_for, tiled_as
+from yarpgpu.progs import build
 
 import yarpgpu
+from yarpgpu.vision import library
 
 # The first has aligned rows and whole tiles, and the second neither.
 SIZES = (96, 48), (37, 29)
@@ -114,3 +116,7 @@ def test_a_gpu_follows_opencv_and_gives_the_recorded_bytes(cuda, monkeypatch, na
 def test_frames_smaller_than_a_filter_or_a_tile(gpu, name):
     for size in (1, 1), (2, 1), (1, 3), (3, 2):
         run(gpu, name, CASES[name].kinds[0], size)
+
+
+def test_the_precompiled_kernels_are_those_of_the_headers():
+    assert {*map(library.key_of, build.sources())} == library.precompiled().keys(), "run `make progs`"

@@ -62,6 +62,8 @@ class KitOperation(Operation):
         self.name = "|".join(step.name for step in steps)
         self.input_type = steps[0].input_type
         self.input_count, self.output_count = inputs_of_series(steps), steps[-1].output_count
+        # The kernels that read tables of boxes know of no pitch.
+        self._takes_pitch = self.input_count == 1 and all(step.input_type != "table" for step in steps)
         self._schedules: weakref.WeakKeyDictionary[Device, dict[Any, Schedule]] = weakref.WeakKeyDictionary()
         self._results: dict[tuple[Layout, ...], list[Layout]] = {}
 
@@ -95,8 +97,8 @@ class KitOperation(Operation):
     def run(self, gpu: Device, session: Session, inputs: list[AnyArray], outs: list[AnyArray]) -> list[Any]:
         if self._is_batch(inputs[0].shape):
             return self._run_batch(gpu, session, inputs, outs)
-        arrays, placings = zip(*[in_memory(session, each) for each in inputs], strict=True)
-        placings += tuple(in_memory(session, each, is_out=True)[1] for each in outs)
+        arrays, placings = zip(*[in_memory(session, each, self._takes_pitch) for each in inputs], strict=True)
+        placings += tuple(in_memory(session, each, False)[1] for each in outs)
         key = *[(each.shape, each.dtype) for each in inputs], *placings, *[each.shape for each in outs]
         schedules = self._schedules.get(gpu) or self._schedules.setdefault(gpu, {})
         if (schedule := schedules.get(key)) is None or schedule.has_lost_tables():
@@ -112,7 +114,7 @@ class KitOperation(Operation):
 
     def last_launch(self, gpu: Device) -> Launch | None:
         schedule = self._schedules.get(gpu, {}).pop(None, None)
-        return schedule and schedule.only_launch
+        return schedule.only_launch if schedule else None
 
     def plan(
         self,
@@ -145,7 +147,9 @@ class KitOperation(Operation):
         return "\n".join(lines)
 
     def _is_batch(self, shape: tuple[int, ...]) -> bool:
-        return len(shape) == 4 or (len(shape) == 3 and (shape[2] > 4 or self.input_type == "table"))
+        """(n, h, w) is one only if n is the least, since it could also be a frame of many channels."""
+        is_gray = len(shape) == 3 and shape[2] > 4 and shape[0] < min(shape[1:])
+        return len(shape) == 4 or is_gray or (len(shape) == 3 and self.input_type == "table")
 
     def _run_batch(self, gpu: Device, session: Session, inputs: list[Any], outs: list[Any]) -> list[Any]:
         if len({each.shape[:1] for each in inputs}) > 1:

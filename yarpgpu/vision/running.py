@@ -51,17 +51,17 @@ def usable_on(session: Session) -> Callable[[str], bool]:
     return lambda text: library.key_of(text) in library.precompiled() or can_compile()
 
 
-def in_memory(session: Session, array: AnyArray, *, is_out: bool = False) -> tuple[AnyArray, Placing]:
+def in_memory(session: Session, array: AnyArray, takes_pitch: bool) -> tuple[AnyArray, Placing]:
     """A frame with padded rows is read where it is, as the flat array from its first element to its last."""
     if isinstance(array, DeviceArray):
         held = storage_of(array)
         if held.session is not session:
             check_device(session, array, "execute")
         is_aligned = (held.address or held.extent[0]) % 16 == 0
-        if held.padded and not is_out and (pitch := _pitch(array)):
+        if held.padded and takes_pitch and (pitch := _pitch(array)):
             return backing(array), Placing(pitch, is_aligned)
         return array, _PACKED if is_aligned or held.padded else Placing(0, False)
-    if is_out or array.flags.c_contiguous or not session.capabilities.host_is_device:
+    if not takes_pitch or array.flags.c_contiguous or not session.capabilities.host_is_device:
         return array, _PACKED
     if not (array.flags.aligned and array.dtype.isnative and (pitch := _pitch(array))):
         return array, _PACKED

@@ -241,8 +241,7 @@ class DeviceArray:
             span = Span(buffer, start + index * nbytes, nbytes)
             return DeviceArray(own.session, own.lease, span, own.shape[1:], own.dtype)
         offset, shape, strides = indexed(own.shape, own.strides, index)
-        nbytes = reach(shape, strides, own.dtype.itemsize)
-        span = Span(buffer, start + offset if nbytes else start, nbytes)
+        span = Span(buffer, start + min(offset, nbytes), reach(shape, strides, own.dtype.itemsize))
         try:
             return _view(own.session, own.lease, span, shape, own.dtype, strides)
         except ValueError as error:
