@@ -99,7 +99,7 @@ def gpu(device_config):
 def compile_on():
     """Compiles CUDA source for a device. Skips where there is no compiler."""
     if not next(compilers.available(), None):
-        pytest.skip("neither NVRTC nor nvcc is installed")
+        pytest.skip("no CUDA compiler is installed")
     return lambda device, text, **options: device.compile(text, **options)
 
 

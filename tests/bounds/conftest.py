@@ -28,7 +28,7 @@ def pytest_itemcollected(item):
 def opened():
     """Opens a device that lasts for the module's tests, which also shows that it outlives their faults."""
     if not next(compilers.available(), None):
-        pytest.skip("neither NVRTC nor nvcc is installed")
+        pytest.skip("no CUDA compiler is installed")
     devices = {}
 
     def open_(config):

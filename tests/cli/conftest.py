@@ -42,6 +42,6 @@ def av():
 def own_programs(scratch):
     """green.cu, scale.cu and depth.cu, for the pixel types that no shipped program has."""
     if not next(compilers.available(), None):
-        pytest.skip("neither NVRTC nor nvcc is installed")
+        pytest.skip("no CUDA compiler is installed")
     for name, parts in _PROGRAMS.items():
         Path(f"{name}.cu").write_text(_PROGRAM % parts)

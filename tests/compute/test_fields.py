@@ -55,7 +55,7 @@ class CP(ctypes.Structure):
 @pytest.fixture(scope="module")
 def device(device_config):
     if not next(compilers.available(), None):
-        pytest.skip("neither NVRTC nor nvcc is installed")
+        pytest.skip("no CUDA compiler is installed")
     with yarpgpu.open(device_config) as device:
         yield device
 
@@ -168,6 +168,8 @@ def test_complex_numbers(program):
 
 @pytest.mark.thorough
 def test_thrusts_complex_numbers(device):
+    if not next(compilers.available("nvrtc"), None):
+        pytest.skip("Thrust is NVIDIA's")
     kernel = "__global__ void k(thrust::complex<float> z, float* out) { *out = z.imag(); }"
     assert result(device.compile(f"#include <thrust/complex.h>\n{kernel}")["k"], 1 + 2j) == 2
 
@@ -192,6 +194,8 @@ def test_a_pointer_field_has_the_rules_of_a_pointer(device, program):
 
 @pytest.mark.parametrize("is_older", [False, True])
 def test_a_portable_cubin(device, tmp_path, is_older):
+    if is_older and not next(compilers.available("nvrtc"), None):
+        pytest.skip("older cubins came from NVIDIA's compilers")
     (source := tmp_path / "k.cu").write_text(P + BY_VALUE)
     path = build_cubin(source, embed_source=is_older)
     if is_older:

@@ -63,7 +63,7 @@ def _nvcc_ptx(path, option):
 
 def _source(request):
     if not next(compilers.available(), None):
-        pytest.skip("neither NVRTC nor nvcc is installed")
+        pytest.skip("no CUDA compiler is installed")
     return Path(__file__).with_name("kernels") / f"{request.path.stem.removeprefix('test_')}.cu"
 
 

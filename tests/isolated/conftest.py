@@ -21,7 +21,7 @@ def bytecode(tmp_path_factory):
 @pytest.fixture(scope="session")
 def kernels():
     if not next(compilers.available(), None):
-        pytest.skip("neither NVRTC nor nvcc is installed")
+        pytest.skip("no CUDA compiler is installed")
     return KERNELS
 
 

@@ -29,7 +29,7 @@ FUNCTIONS = {
 @pytest.mark.ci_runs("float32|^(cos|expm1)-")
 def test_error_bound(cpu, name, type_, dtype):
     if not next(compilers.available(), None):
-        pytest.skip("neither NVRTC nor nvcc is installed")
+        pytest.skip("no CUDA compiler is installed")
     reference, limit, *bounds = FUNCTIONS[name]
     program = cpu.compile(
         f"__global__ void apply(const {type_}* x, {type_}* y) {{"

@@ -27,6 +27,7 @@ _REMEDIES = {
 }
 _CUDA_NAME = re.compile(r"'(?:cu(?:da|blas|fft|rand|dnn)?[A-Z]|CU)")
 _MISSED = re.compile(r"""(?:undeclared|unknown|identifier) [\w ]*['"](\w+)""")
+_DECLARED = re.compile(r"\w\s[\s*&]*(\w+)\s*[=;\[{(]")
 
 
 class Attempt:
@@ -102,7 +103,6 @@ class Attempt:
         """The error in a declaration that was left out, if the first error misses that declaration."""
         missed = _MISSED.search(self._errors[0].message) if self._errors else None
         for gone, each in self._dropped:
-            head, blamed = (set(re.findall(r"\w+", text)) for text in (gone.partition("{")[0], each.message))
-            if missed and missed[1] in head - blamed:
+            if missed and missed[1] in _DECLARED.findall(gone.partition("{")[0] + "{")[:1]:
                 return each.text + "\n"
         return ""
