@@ -43,6 +43,26 @@ def test_every_frame_is_its_own_whichever_are_read(device, slots, locked, betwee
     assert device_bytes(device) == 0
 
 
+def test_stamps_and_errors_of_a_source_that_feeds_a_run(device):
+    def first(data, out):
+        out.write(data)
+        if len(seen) == 6:
+            raise ZeroDivisionError
+
+    stamps = [0.5, 1.5, 2, 3.5, 4, 5.5, 6.5]
+    pipe, seen = flow.Pipeline(device, slots=2), []
+    camera = pipe.source(
+        flow.Item(frame, stamp, str(stamp)) for frame, stamp in zip(numbered(9), stamps, strict=False)
+    )
+    last = in_a_row(pipe, camera, first, copy)
+    pipe.sink(lambda f: seen.append((f.sequence, f.numpy()[0], f.timestamp, f.meta)), last, inline=True)
+    with pytest.raises(ZeroDivisionError) as caught:
+        pipe.run()
+    assert caught.value.__notes__ == ["in the pipeline's component 'first', at frame 6"]
+    assert seen == [(n, n, stamp, str(stamp)) for n, stamp in enumerate(stamps[:6])]
+    assert device_bytes(device) == 0
+
+
 def test_a_stream_of_page_locked_frames_raises_after_its_earlier_results(device):
     given, results = [device.host_array((60, 401, 3), np.uint8) for _ in range(14)], []
     for frame in given:

@@ -196,6 +196,8 @@ class Outlet:
         """The number of frames sent, which is also the sequence number of a source's next frame."""
         self.lead = 0
         """The most frames that a stage may have queued on the device, or 0 for any number."""
+        self.feed: Callable[[Ring, Any, float | None, Any, bool], bool] | None = None
+        """For a source whose one receiver is a run of stages: sends an array with no frame, or declines."""
         self._marks: deque[Event] = deque()
 
     @property
@@ -216,6 +218,13 @@ class Outlet:
     def send(
         self, data: Any, timestamp: float | None, meta: Any, like: Frame | None, *, may_change: bool = True
     ) -> None:
+        if (
+            self.feed
+            and self.ring
+            and like is None
+            and self.feed(self.ring, data, timestamp, meta, may_change)
+        ):
+            return
         node = self.node
         if isinstance(self.declared, Message):
             self._publish(self._new_frame(data), timestamp, meta, like)

@@ -14,15 +14,18 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from yarpgpu.base.meter import active_meter
 from yarpgpu.compute import DeviceArray
 from yarpgpu.compute.interface import session_of
 from yarpgpu.compute.launch.graph import Replays
 from yarpgpu.flow.engine.frame import Frame, ticket_of
 from yarpgpu.flow.engine.graph import Node, Outlet
-from yarpgpu.flow.engine.ring import Slot
+from yarpgpu.flow.engine.ring import Ring, Slot, Ticket
 from yarpgpu.flow.engine.stopwatch import Stopwatch
 from yarpgpu.flow.engine.waiting import Aborted
+from yarpgpu.flow.parts.ports import Buffer
 from yarpgpu.flow.stages.component import Component, node_of
 from yarpgpu.flow.stages.tuning import Tuned
 
@@ -77,16 +80,67 @@ class Run:
             node.settings = node.settings._replace(slots=1)
         for step in steps:
             step.run = self
+        head, capabilities = self._head, session.capabilities
+        outlet, control = head.links[0].outlet, head.control
+        is_alone = head.is_guest and len(outlet.links) == 1 and not outlet.node.links and steps[0].can_follow
+        needs_care = (
+            capabilities.host_is_device or capabilities.recovers or control.faults.drops or control.trace
+        )
+        if is_alone and not needs_care:
+            outlet.feed = self._feed
 
     def process(self, frames: Sequence[Frame]) -> None:
-        head, followers, last = self._head, self._followers, self._last
-        cause = head.cause
-        assert cause
         sources: list[Any] = []
         for frame in frames:
             if (slot := ticket_of(frame).slot) and slot.is_on_host:
                 slot.ring.bring(slot)
             sources.append(slot or frame)
+        assert self._head.cause
+        self._advance(sources, self._head.cause)
+
+    def _feed(self, ring: Ring, data: Any, timestamp: float | None, meta: Any, may_change: bool) -> bool:
+        """A source's `send`, without the work of passing a frame on, which would delay the next upload."""
+        head, layout = self._head, ring.layout
+        if type(data) is not np.ndarray or type(layout) is not Buffer or self._session.shares:
+            return False
+        if data.shape != layout.shape or data.dtype != layout.dtype:
+            return False
+        if timestamp is None:
+            timestamp = time.time()
+        elif not isinstance(timestamp, float):
+            return False
+        link, born = head.links[0], time.perf_counter()
+        with head.lock:
+            link.sender.check_running()
+            if head.ending_since is not None or (slot := ring.take()) is None:
+                return False
+            head.waiting = None
+        try:
+            upload = slot.arrays[0].write_async(data, after=slot.idle_since)
+            head.cause = cause = Ticket(head, None, None, link.outlet.count, timestamp, meta, born)
+            link.outlet.count += 1
+            link.sent = link.delivered = link.sent + 1
+            if link.outlet is link.sender.first_outlet:
+                link.sender.tally.count(born, born)
+            try:
+                head.tally.count(born, self._advance((slot,), cause))
+            except Aborted:
+                raise
+            except BaseException as error:
+                head.control.fail(error, head)
+                raise Aborted from None
+        finally:
+            with head.lock:
+                head.waiting, ring.newest = head, slot
+                ring.review(slot)
+        ring.mark_idle()
+        if may_change:
+            upload.wait_for_source()
+        return True
+
+    def _advance(self, sources: Sequence[Any], cause: Ticket) -> float:
+        """Returns the time at which it was done."""
+        head, followers, last = self._head, self._followers, self._last
         for node in followers:
             node.waiting, node.cause = None, cause
         ticket = last.acquire()
@@ -109,6 +163,7 @@ class Run:
             node.waiting, link = node, node.links[0]
             link.sent = link.delivered = link.sent + 1
             node.tally.count(cause.born, now)
+        return now
 
     def copy_between(self, step: Step) -> list[DeviceArray] | None:
         """Copies of what a stage wrote last, or None if its frames travel through its ring."""
