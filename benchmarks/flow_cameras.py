@@ -17,7 +17,7 @@ from leaks import device_mib
 import yarpgpu
 from yarpgpu import IGPUDevice, flow
 
-CAMERAS, RATE, LEVELS = 8, 30, (60, 128, 200)
+CAMERAS, RATE, LEVELS = 8, 30, (20, 40, 60)
 SECONDS_BETWEEN_CHANGES, SECONDS_TO_SETTLE = 0.01, 5
 MOST_GROWTH_MIB = 64
 """The pools of page-locked memory grow by a frame whenever more frames than ever are under way."""
@@ -74,6 +74,8 @@ def run(gpu: IGPUDevice, seconds: float, shape: tuple[int, int, int]) -> None:
         tuned.append(pipe.stage(threshold, pipe.stage(sobel, blurred)))
         pipe.sink(camera.receive, tuned[-1])
 
+    for stage in tuned:
+        pipe.set(stage, level=LEVELS[0])
     changes, usages = 0, []
     with pipe:
         moments = [(now := time.monotonic()) + min(SECONDS_TO_SETTLE, seconds / 3), now + seconds - 1]
