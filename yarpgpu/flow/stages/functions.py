@@ -9,10 +9,10 @@ from yarpgpu.compute.feeder import iterate, may_reuse
 from yarpgpu.compute.launch.plan import Layout
 from yarpgpu.compute.program import AnyProgram
 from yarpgpu.errors import ArgumentError
-from yarpgpu.flow.engine import bursts
 from yarpgpu.flow.engine.frame import Frame
 from yarpgpu.flow.engine.ring import RELEASED, Slot
 from yarpgpu.flow.parts.ports import Buffer, Bundle, Item, Message, PortKind, PortLayout
+from yarpgpu.flow.stages import bursts
 from yarpgpu.flow.stages.component import Component, node_of
 from yarpgpu.flow.stages.runs import Step
 from yarpgpu.flow.stages.tuning import Tuned

@@ -23,10 +23,10 @@ from yarpgpu.compute.launch.graph import Replays
 from yarpgpu.flow.engine.frame import Frame, ticket_of
 from yarpgpu.flow.engine.graph import Node, Outlet
 from yarpgpu.flow.engine.ring import Ring, Slot, Ticket
-from yarpgpu.flow.engine.stopwatch import Stopwatch
 from yarpgpu.flow.engine.waiting import Aborted
 from yarpgpu.flow.parts.ports import Buffer
 from yarpgpu.flow.stages.component import Component, node_of
+from yarpgpu.flow.stages.stopwatch import Stopwatch
 from yarpgpu.flow.stages.tuning import Tuned
 
 _SECONDS_BETWEEN_SAMPLES = 0.25

@@ -16,9 +16,9 @@ from yarpgpu.compute import DeviceArray, Kernel
 from yarpgpu.compute.feeder import Feeder, iterate
 from yarpgpu.compute.interface import IGPUDevice
 from yarpgpu.errors import ArgumentError
-from yarpgpu.flow.engine import bursts
 from yarpgpu.flow.engine.frame import Frame
 from yarpgpu.flow.parts.ports import Message
+from yarpgpu.flow.stages import bursts
 from yarpgpu.flow.stages.batches import Batch, Batcher
 from yarpgpu.flow.stages.component import Component, node_of
 
