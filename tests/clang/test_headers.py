@@ -33,7 +33,7 @@ def both(device, device_config):
 
 
 @pytest.mark.parametrize("name", ["integers", "floats", "halves", "bfloats", "groups"])
-@pytest.mark.ci_runs("integers|halves")
+@pytest.mark.thorough
 def test_intrinsics_agree_with_nvrtc(both, name):
     rng, count = np.random.default_rng(0), 3 * 1024
     if name in ("integers", "groups"):
@@ -47,6 +47,7 @@ def test_intrinsics_agree_with_nvrtc(both, name):
     assert np.flatnonzero((ours != theirs).any(axis=0)).tolist() == []
 
 
+@pytest.mark.thorough
 def test_copies_and_cache_hints(device):
     x, out = np.arange(1, 65, dtype=np.float32), np.zeros(64, np.float32)
     device.load(HEADERS)["copies"](x, out, grid=1, block=64)

@@ -9,8 +9,10 @@ from __future__ import annotations
 import functools
 import importlib.util
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
+from yarpgpu.base import cache
 from yarpgpu.program.compilers.base import (
     SHIPPED,
     SHIPPED_HEADERS,
@@ -26,7 +28,7 @@ _DEVICE = "-triple nvptx64-nvidia-cuda -target-feature +ptx80 -O3 -w -ffp-contra
 # Like nvcc, it keeps endless loops and calls of malloc, and lets a missing `return` and type punning pass.
 # Host code is read as for one kind of machine, so that PTX does not depend on where it was made.
 _FRONT_END = """-x cuda -fcuda-is-device -aux-triple x86_64-unknown-linux-musl -aux-target-cpu x86-64
-    -emit-llvm -disable-llvm-passes -debug-info-kind=standalone -dwarf-version=2 -discard-value-names
+    -disable-llvm-passes -debug-info-kind=standalone -dwarf-version=2 -discard-value-names
     -std=gnu++17 -fgnuc-version=4.2.1 -fdeclspec -fcxx-exceptions -fexceptions -fno-threadsafe-statics
     -fcuda-allow-variadic-functions -fkeep-static-consts -fno-spell-checking -ferror-limit 0
     -Wno-c++11-narrowing -Wno-register -Wno-return-mismatch -Wno-reserved-user-defined-literal
@@ -90,6 +92,26 @@ class Clang(Compiler):
         folders = [SHIPPED_HEADERS, SHIPPED_HEADERS / "clang/cuda", *libraries]
         return header in _ALIASES or any(find_header(header, folders, None))
 
+    def _write_prelude(self, options: Sequence[str | Path], folder: Path) -> None:
+        """Precompiled, since it takes longer to read than most kernels do. It holds its headers' paths."""
+        header = SHIPPED_HEADERS / "clang/prelude.h"
+        key = self.key("prelude", repr((header, options)))
+        if data := cache.read(key):
+            (folder / "prelude").write_bytes(data)
+        else:
+            run(
+                [
+                    self._zig,
+                    *options,
+                    "-emit-pch",
+                    "-fpch-instantiate-templates",
+                    "-fno-pch-timestamp",
+                    header,
+                ],
+                folder,
+            )
+            cache.write(key, (folder / "out").rename(folder / "prelude").read_bytes())
+
     def _compile(
         self, folder: Path, include_folders: list[str], job: CompilerJob, flags: list[str]
     ) -> CompilerOutput:
@@ -107,6 +129,8 @@ class Clang(Compiler):
         ]
         front = [*_FRONT_END.split(), *(f"-D_LIBCPP_{setting}" for setting in _LIBCXX.split())]
         front += [f"-std={given['--std'].replace('c', 'gnu')}"] if "--std" in given else []
+        self._write_prelude([*both[1:], *front], folder)
+        front += ["-emit-llvm", "-include-pch", "prelude", "-fno-validate-pch"]
         front += [f"-I{name}" for name in include_folders]
         (folder / "zig").symlink_to(self._zig.with_name("lib"))
         (folder / "aliases").mkdir()
@@ -114,7 +138,7 @@ class Clang(Compiler):
             (folder / "aliases" / name).write_text(f"#include <{meant}>\n")
         system = [f"{SHIPPED}/clang/cuda", "aliases", *(f"zig/{name}" for name in _LIBRARIES.split())]
         front += [f"-isystem{name}" for name in system]
-        run([*both, *front, "-include", f"{SHIPPED}/clang/prelude.h", MAIN_FILE], folder)
+        run([*both, *front, MAIN_FILE], folder)
         module = Module((folder / "out").read_text("utf-8", "replace"))
         (folder / "main.ll").write_text(module.for_back_end(), "utf-8")
         run([*both, *_BACK_END.split(), "main.ll"], folder)

@@ -64,7 +64,8 @@ def _is_users(symbol: str, variable: _Entry) -> bool:
     """Not a library's, nor a function's, nor a named constant, of which Clang makes a variable too."""
     if symbol.startswith("_ZZ") or "file" not in variable.fields:
         return False
-    is_library = variable.at("file").fields["filename"].lstrip('"./').startswith(("zig/", f"{SHIPPED}/"))
+    file = variable.at("file").fields["filename"].lstrip('"./')
+    is_library = file.startswith(("zig/", f"{SHIPPED}/")) or "include/clang/" in file
     is_named_constant = dwarf.type_of(variable).const and not dwarf.shape_of(variable)
     return not is_library and not (is_named_constant and symbol.startswith("_Z"))
 
