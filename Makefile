@@ -7,7 +7,8 @@ CUDA ?= cu13
 # Optional parts for `make test`, as in WITH=opencl,opengl,video,ray,ros. The tests of the others skip.
 WITH ?=
 BIN := $(VENV)/bin
-BENCHMARKS ?= command cpu_kernels cpu_overheads finding gpu_bounds gpu_execute gpu_launch gpu_examples \
+BENCHMARKS ?= command cpu_kernels cpu_overheads cpu_vision finding gpu_bounds gpu_execute gpu_launch gpu_examples \
+	gpu_vision \
 	gpu_stream flow_overheads flow_memory flow_cameras \
 	opencl_execute opengl_execute isolated leaks limits ray_workers
 # How many sanitizers run side by side, each on its share of the tests.
@@ -61,13 +62,14 @@ sanitize-share-%:
 bench: $(VENV)/.with-clang $(VENV)/.with-$(CUDA) $(VENV)/.with-bench
 	for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py || exit; done
 
-# Run this after editing progs/*.cu: a test fails until the cubins match. The cubins are right under any launch
+# Run this after editing progs/*.cu or the camera kit: a test fails until the cubins match. The cubins are right under any launch
 # shape, but the OpenCL C and GLSL variants need a thread for each pixel.
 # The shipped cubins come from NVRTC 12.6, whose PTX the driver of JetPack 6 still takes.
 progs:
 	$(PYTHON) -m venv .venv-progs
 	.venv-progs/bin/python -m pip install -q -e '.[clang,cu12]' 'nvidia-cuda-nvrtc-cu12==12.6.85'
 	for source in progs/*.cu yarpgpu/testing/suite.cu; do .venv-progs/bin/yarpgpu build --no-fmad $$source || exit; done
+	.venv-progs/bin/python progs/build.py
 
 clean:
 	rm -rf .venv .venv-progs out build dist *.egg-info

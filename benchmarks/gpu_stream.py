@@ -18,7 +18,7 @@ from yarpgpu import IGPUDevice, flow, progs
 WIDTH, HEIGHT = 1920, 1080
 SHAPE = (HEIGHT, WIDTH, 3)
 NAMES = ("gaussian", "sobel", "threshold")
-LOCKED_FRAMES, ORDINARY_FRAMES = 6000, 1500  # So many that page-locking the results' memory hardly counts.
+LOCKED_FRAMES, ORDINARY_FRAMES = 1500, 300  # So many that page-locking the results' memory hardly counts.
 DISTINCT = 25  # 155 MB, so that the processor's caches hold few of them.
 FLOOR, CUPY = "bus: an upload and a download at once", "CuPy: asarray, three RawKernels, get"
 
@@ -54,7 +54,8 @@ def with_pipeline(gpu: IGPUDevice, form: Callable[[Any], Iterable[Any]]) -> Run:
 
 def with_cupy(cupy: Any) -> Run:
     sources = [Path(progs.__file__).with_name(f"{name}.cu").read_text() for name in NAMES]
-    gaussian, sobel, threshold = (cupy.RawKernel(source, "FragmentProgram") for source in sources)
+    options = "-std=c++17", f"-I{Path(yarpgpu.__file__).with_name('include')}"
+    gaussian, sobel, threshold = (cupy.RawKernel(source, "FragmentProgram", options) for source in sources)
     size = np.int32(WIDTH), np.int32(HEIGHT)
     shape = (-(-WIDTH // 32), -(-HEIGHT // 8)), (32, 8)
 

@@ -69,7 +69,7 @@ def test_the_config_names_the_type_and_the_step(device_config, tmp_path):
             assert_array_equal(gpu.execute(unpack, yarpgpu.frame(rows, "nv12", 70, 34, 80)), unpacked(nv12))
             gpu.changetype(int.from_bytes(b"bgr", "little"))
             with pytest.raises(ArgumentError, match=r"declares rgb pixels, but the device has \(type bgr\)"):
-                gpu.execute(gpu.load("bw"), noise(34, 70, 3))
+                gpu.execute(gpu.load("pass-red"), noise(34, 70, 3))
 
 
 def test_pillow_images_are_converted_both_ways(gpu, build):

@@ -22,7 +22,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy import ndarray
 
-from yarpgpu.base.hostmemory import ALIGNED, KERNEL_ALIGNMENT, HostLease
+from yarpgpu.base.hostmemory import ALIGNED, KERNEL_ALIGNMENT, HostLease, lease_of
 from yarpgpu.base.meter import active_meter
 from yarpgpu.compute.bounds.check import CheckedLaunches, Inner, LaunchShape
 from yarpgpu.compute.launch.arguments import Converter, place_of
@@ -326,6 +326,12 @@ class Launch:
             is_locked = type(lease) is HostLease
             if stages and not is_locked:
                 return False
+            if in_place and self._maps_locked and is_locked and lease.memory.size == array.nbytes:
+                # A whole block is aligned, and overlaps only its own views.
+                if port is not output and not is_new and lease_of(result) is lease:
+                    return False
+                memories.append(lease.memory)
+                continue
             memory = ndarray(array.nbytes, np.uint8, array)
             if in_place:
                 in_place = ALIGNED.alignment == KERNEL_ALIGNMENT <= memory.size
@@ -338,11 +344,7 @@ class Launch:
                     memory.flags.writeable = port is output
                 elif not is_locked and port is self._ports[0]:
                     in_place = False
-                elif (
-                    in_place
-                    and is_locked
-                    and ((port is output and is_new) or lease.memory.size == memory.size)
-                ):
+                elif in_place and is_locked and port is output and is_new:
                     memory = lease.memory
                 else:
                     return False

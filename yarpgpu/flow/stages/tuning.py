@@ -125,7 +125,8 @@ class Tuned:
             if isinstance(part, Program):
                 self._parts.append(_Loaded(part, {}))
             else:
-                self._parts += map(_Made._make, getattr(part, "steps", lambda: [(part, None)])())  # noqa: B023
+                steps = part.steps() if hasattr(part, "steps") else [(part, None)]
+                self._parts += [_Made(*step) for step in steps]
         self.part_count = len(self._parts)
         stems = [PurePath(part.work.name).stem for part in self._parts]
         self.part_names = [
