@@ -39,7 +39,7 @@ def measure(gpu: IGPUDevice, run: Callable[..., None], count: int) -> list[Usage
         if seen % 97 == 0 and not np.array_equal(result, GRAY):
             raise SystemExit(f"{run.__name__}: the result is wrong")
         if seen in (1, warm_up, warm_up + count):
-            usages.append(usage())
+            usages.append(usage(shared_gpu=False))
 
     run(gpu, (FRAME for _ in range(warm_up + count + 50)), check)
     return usages[1:]

@@ -128,3 +128,7 @@ class Controls:
         if (name := self._node(stage).name) not in tuned:
             raise ArgumentError(f"{name} runs no program; those that do are: {', '.join(tuned) or 'none'}")
         return tuned[name], None
+
+
+def nodes_of(pipeline: Controls) -> dict[str, Node]:
+    return pipeline._nodes

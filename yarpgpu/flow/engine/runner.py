@@ -204,6 +204,7 @@ class Runner:
         except (KernelFault, DeviceError) as error:
             if not node.control.faults.survives(error, self._canary):
                 raise
+            node.tally.fault = str(error), time.perf_counter()
             self._count_fault()
             return False
         finally:

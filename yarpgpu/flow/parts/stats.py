@@ -85,12 +85,17 @@ class Stats:
 class Tally:
     """The running sums behind `StageStats`."""
 
-    __slots__ = ("age", "device_times", "faults", "first", "frames", "last", "max_latency", "total_latency")
+    __slots__ = (
+        *("age", "device_times", "fault", "faults", "first"),
+        *("frames", "last", "max_latency", "total_latency"),
+    )
 
     def __init__(self) -> None:
         self.frames = self.faults = 0
         self.first = self.last = self.total_latency = self.max_latency = self.age = 0.0
         self.device_times: deque[float] = deque(maxlen=5)
+        self.fault = ("", 0.0)
+        """The last fault that dropped a frame, and its time."""
 
     def count(self, born: float, now: float) -> None:
         if not self.frames:

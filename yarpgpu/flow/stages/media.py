@@ -110,7 +110,7 @@ class VideoSource(_Source):
 
 
 class FolderSource(_Source):
-    """Sends a folder's images in counting order, with timestamps as if they were filmed at `fps`.
+    """Sends a folder's images in counting order, or one image, with timestamps as if filmed at `fps`.
 
     An image that cannot be read, or has another size than the first, is reported to `on_error` or the log. So
     is, with `exact`, one that would lose transparency or bits. Each leaves a gap in the sequence numbers, so
@@ -140,7 +140,8 @@ class FolderSource(_Source):
         self._rate = _rate(fps) or DEFAULT_RATE
 
     def start(self) -> None:
-        self._files = files.images_in(self._path, raw=bool(self._raw))
+        if not self._path.is_file():
+            self._files = files.images_in(self._path, raw=bool(self._raw))
         self._period = len(self._files) / self._rate
         super().start()
 

@@ -110,7 +110,10 @@ def inputs_of(sink: Component) -> dict[object, Path]:
 
 def type_of_source(sink: Component, input: int = 0) -> PixelType | None:
     """The pixel type of the recording right before the sink."""
-    source = node_of(sink).links[input].sender.component
+    return type_sent(node_of(sink).links[input].sender.component)
+
+
+def type_sent(source: object) -> PixelType | None:
     return source._pixel if isinstance(source, Recording) else None
 
 
