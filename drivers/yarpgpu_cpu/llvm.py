@@ -150,6 +150,23 @@ class IrBuilder:
         self.statement(text)
         return FALSE
 
+    def call_own(
+        self,
+        name: str,
+        own: IrBuilder,
+        parameters: Sequence[IrValue],
+        arguments: Sequence[IrValue],
+        result: IrValue | None = None,
+        convention: str = "",
+    ) -> IrValue:
+        """Call a function whose body is `own`, and define it. Calls with one name share one copy."""
+        own.statement(f"ret {result or 'void'}")
+        returned = self.call(result.type if result else None, name, *arguments, convention=convention)
+        head = f"{convention} {result.type if result else 'void'} @{name}({', '.join(map(str, parameters))})"
+        self.declarations |= own.declarations
+        self.declarations[name] = f"define internal {head} noinline nounwind {{\n{own.body()}\n}}"
+        return returned
+
     # Conversions
 
     def cast(self, name: str, a: IrValue, element: IrType) -> IrValue:

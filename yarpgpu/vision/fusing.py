@@ -179,11 +179,15 @@ def _kernel(choice: _Choice, machine: Machine, source: int, result: int) -> KitK
     first = min(math.ceil(margin / tile.columns), width // tile.columns)
     end = max((width - margin) // tile.columns, first)
     has_edges = (end - first) * tile.columns < width
-    flags = f"{tile.columns}, {tile.rows}, {int(height % tile.rows == 0)}, {int(has_edges)}"
+    in_rows = tile.is_tuned and machine.runs_in_rows
+    flags = ", ".join(str(int(each)) for each in (*tile[:2], height % tile.rows == 0, has_edges, in_rows))
     lines.append(
         f"run<{flags}>(s{len(group.stages)}, out, {writer.value_of(first)}, {writer.value_of(end)});"
     )
-    across = math.ceil((end - first) / tile.block[0]) + has_edges
+    if in_rows:
+        across = math.ceil((math.ceil((end - first) / 32) + has_edges) * 32 / tile.block[0])
+    else:
+        across = math.ceil((end - first) / tile.block[0]) + has_edges
     down = math.ceil(height / tile.rows / tile.block[1])
     counts = sink.name == "Histogram"
     grid = across, min(down, math.ceil(machine.counting_blocks / across)) if counts else down

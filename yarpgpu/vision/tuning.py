@@ -31,6 +31,8 @@ class Machine(NamedTuple):
     byte: float
     gather: float
     counting_blocks: int
+    runs_in_rows: bool = False
+    """Threads run 32 at a time along a row of the grid, and not side by side."""
 
 
 def _gpu_tiles(
@@ -69,8 +71,9 @@ def _cpu_tiles(
     elif not kinds & {"sample", "shrink"}:
         if sink.name == "To420" or any(stage.is_even for stage in stages):
             yield Tile(2, 2, row)
-        elif names & {"Down", "Median"}:
-            yield Tile(1, 4, row)
+        elif names & {"Down", "Median"} or (sink.name == "Histogram" and source.channels == 1):
+            is_heavy = source.channels > 1 and any(stage.step > 1 for stage in stages)
+            yield Tile(1, 2 if is_heavy else 4, row)
     elif "Resize" in names and "Remap" not in names:
         yield Tile(1, 4, row)
     yield Tile(1, 1, row)
@@ -78,4 +81,6 @@ def _cpu_tiles(
 
 
 GPU = Machine("GPU", _gpu_tiles, has_words=True, launch=6e7, byte=7, gather=2, counting_blocks=528)
-CPU = Machine("CPU", _cpu_tiles, has_words=False, launch=2e6, byte=2, gather=12, counting_blocks=64)
+CPU = Machine(
+    "CPU", _cpu_tiles, has_words=False, launch=2e6, byte=2, gather=12, counting_blocks=64, runs_in_rows=True
+)

@@ -52,11 +52,11 @@ def atomic(memory: MemoryWriter, op: Op) -> None:
     if op.results or not (private and m.inlines_gathers) or m.plan.shapes[address].stride == 0:
         _lane_after_lane(memory, op, private)
         return
-    fits, pointers = locate(memory, op, 0, access.total, write=True)
+    fits, places = locate(memory, op, 0, access.total, write=True)
 
     def unrolled() -> None:
         m.mask = constant(m.mask_type, -1)
-        for lane, pointer in enumerate(pointers()):
+        for lane, pointer in enumerate(places().pointers(m)):
             given = [b.extract(values.vector(operand), lane) for operand in op.args[1:]]
             b.store(_combine(b, op, b.load(given[0].type, pointer), given), pointer)
         m.mask = mask
@@ -71,7 +71,7 @@ def _lane_after_lane(memory: MemoryWriter, op: Op, private: bool) -> None:
     element, table = integer(bits), m.worker.at("addresses")
 
     def slow() -> None:
-        memory.lane_by_lane("resolve", op, values.vector(address))
+        memory.lane_by_lane("resolve", op, address)
 
     if memory.has_fast_path(address, access) and not memory.is_in(address, "local"):
         fits, host, offsets = memory.scattered(address, access, write=True)

@@ -8,11 +8,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from yarpgpu_cpu.emit.indexing import indexing
+from yarpgpu_cpu.emit.machine import VectorMachine
 from yarpgpu_cpu.emit.memory import MemoryWriter
-from yarpgpu_cpu.emit.values import evaluate
-from yarpgpu_cpu.graph import Atom, BasicBlock, Const, Op, Var
-from yarpgpu_cpu.llvm import IrBuilder, IrValue, constant, integer, undefined
-from yarpgpu_cpu.plan import UNIFORM, GatherGroup, KernelPlan
+from yarpgpu_cpu.graph import Op
+from yarpgpu_cpu.idioms import each_lane, item
+from yarpgpu_cpu.llvm import PTR, IrBuilder, IrType, IrValue, constant, integer, undefined
+from yarpgpu_cpu.plan import GatherGroup
+from yarpgpu_cpu.runtime.native import RARE_CALL
 from yarpgpu_cpu.tuning.ranges import Interval
 
 _MAX_SCALE = 1 << 16
@@ -20,56 +23,54 @@ _FAR = 1 << 44
 """Further than any buffer is long, and near enough that the arithmetic on bounds cannot overflow."""
 
 
-class _Indexing(NamedTuple):
-    """An address that is the same in all lanes but for an index, `value`, times `scale`."""
+class Places(NamedTuple):
+    """A host address for each lane: `base` plus its index times `scale`."""
 
-    value: Atom
-    signed: bool
-    scale: int
-    steps: list[Op]
-    """The operations that lead from the extended index to the address."""
+    base: IrValue
+    indices: IrValue
+    signed: bool = False
+    scale: int = 1
 
+    def pointers(self, m: VectorMachine) -> Iterator[IrValue]:
+        return (self._pointer(m.b, self.base, index) for index in _one_by_one(m, self.indices))
 
-def _indexing(plan: KernelPlan, address: Atom, block: BasicBlock) -> _Indexing | None:
-    """This looks only into `block`, since the operands of other blocks' operations may be gone."""
-    value, scale, steps = address, 1, list[Op]()
-    while isinstance(value, Var) and (op := value.op) and value.block is block and op.is_pure:
-        varying = [arg for arg in op.args if plan.shapes[arg] != UNIFORM]
-        match op.kind, op.args:
-            case ("add", _) if len(varying) == 1:
-                pass
-            case ("mul" | "shl", [_, Const() as by]):
-                scale *= by.signed if op.kind == "mul" else 1 << by.value
-            case ("zext", [Var(op=Op(kind="zext", args=[narrow])) as inner]) if inner.block is block:
-                return _Indexing(narrow, False, scale, steps)
-            case ("sext" | "zext", [narrow]):
-                return _Indexing(narrow, op.kind == "sext", scale, steps)
-            case _:
-                break
-        value, steps = varying[0], [op, *steps]
-    return _Indexing(value, True, scale, steps) if value.bits == 32 else None
+    def load_in_loop(self, m: VectorMachine, type_: IrType) -> IrValue:
+        """A word for each active lane, in a function that all such gathers share. It compiles sooner."""
+        b, own, index_type = m.b, IrBuilder(), self.indices.type.times(0)
+        base, indices, words = (IrValue(PTR, name) for name in ("%base", "%indices", "%words"))
+        mask = IrValue(m.mask_type, "%mask")
+        with each_lane(own, mask) as lane:
+            index = own.load(index_type, item(own, indices, lane, index_type.bits // 8))
+            word = own.load(type_.times(0), self._pointer(own, base, index))
+            own.store(word, item(own, words, lane, type_.bits // 8))
+        name, data = f"gather.{type_.mangled}.{index_type}.{self.signed}.{self.scale}", m.worker.at("data")
+        b.store(self.indices, m.lane_buffer)
+        arguments = self.base, m.lane_buffer, data, m.mask
+        b.call_own(name, own, [base, indices, words, mask], arguments, convention=RARE_CALL)
+        return b.load(type_, data)
+
+    def _pointer(self, b: IrBuilder, base: IrValue, index: IrValue) -> IrValue:
+        return b.offset(base, b.op("mul", b.resize(index, 64, signed=self.signed), self.scale))
 
 
 def locate(
     memory: MemoryWriter, op: Op, low: int, span: int, *, write: bool
-) -> tuple[IrValue, Callable[[], Iterator[IrValue]]]:
+) -> tuple[IrValue, Callable[[], Places]]:
     """Check `span` bytes at each active lane's address plus `low`.
 
-    Returns whether all fit, and a function that gives a safe host address for each lane where they do. Where
-    it can, the check turns the bounds into bounds on the index, which is narrower than the address.
+    Returns whether all fit, and a function that gives the host addresses where they do. Those of switched-off
+    lanes are safe too, except for a load in rare code. Where it can, the check turns the bounds into bounds
+    on the index, which is narrower than the address.
     """
     b, m, values, address, access = memory.b, memory.m, memory.values, op.args[0], op.detail
-    root, found = m.plan.roots.get(address), _indexing(m.plan, address, m.basic_block)
+    root, found = m.plan.roots.get(address), indexing(values, address)
     if not (root and found and 0 < found.scale <= _MAX_SCALE and found.scale % access.total == 0):
         addresses = b.op("add", values.vector(address), low)
         fits, host, offsets = memory.scattered(address, access, write=write, instead=(addresses, span))
-        return fits, lambda: (b.offset(host, offset) for offset in _one_by_one(memory, offsets))
+        return fits, lambda: Places(host, offsets)
 
-    origin = constant(integer(address.bits), 0)
-    for step in found.steps:
-        args = [values.first(arg) if m.plan.shapes[arg] == UNIFORM else origin for arg in step.args]
-        (origin,) = evaluate(b, step, args)
-    origin, bounds, bits = b.op("add", origin, low), m.bounds[root], found.value.bits
+    origin = b.op("add", found.origin(values, address.bits), low)
+    bounds, bits = m.bounds[root], found.value.bits
     offset = b.resize(b.op("sub", origin, b.resize(bounds.start, address.bits)), 64, signed=True)
     last = b.op("sub", bounds.writable if write else bounds.readable, span)
 
@@ -89,17 +90,16 @@ def locate(
         b.compare("eq", b.op("and", m.mask, outside), 0),
     )
 
-    def pointers() -> Iterator[IrValue]:
-        base = b.offset(bounds.host, offset)
-        for index in _one_by_one(memory, b.select(m.expand(m.mask), indices, lowest)):
-            yield b.offset(base, b.op("mul", b.resize(index, 64, signed=found.signed), found.scale))
+    def places() -> Places:
+        safe = indices if m.is_rare and not write else b.select(m.expand(m.mask), indices, lowest)
+        return Places(b.offset(bounds.host, offset), safe, found.signed, found.scale)
 
-    return fits, pointers
+    return fits, places
 
 
-def _one_by_one(memory: MemoryWriter, numbers: IrValue) -> Iterator[IrValue]:
+def _one_by_one(m: VectorMachine, numbers: IrValue) -> Iterator[IrValue]:
     """A vector's lanes as scalars. They go through memory, which is quicker than extracting each."""
-    b, buffer = memory.b, memory.m.lane_buffer
+    b, buffer = m.b, m.lane_buffer
     b.store(numbers, buffer, volatile=True)
     bits, step = numbers.type.bits, 64 if numbers.type.bits < 32 else numbers.type.bits
     for at in range(0, bits * numbers.type.lanes, step):
@@ -115,20 +115,21 @@ def gather_group(memory: MemoryWriter, first: Op, group: GatherGroup) -> None:
     def slow() -> list[IrValue]:
         words = constant(word, 0)
         for op, distance in group.distances.items():
-            addresses = b.op("add", values.vector(first.args[0]), distance - group.distances[first])
-            memory.lane_by_lane("load", op, addresses)
+            memory.lane_by_lane("load", op, first.args[0], distance - group.distances[first])
             for n, loaded in enumerate(memory.loaded(op.detail)):
                 placed = b.op("shl", b.resize(loaded, word.bits), 8 * (distance + n * op.detail.size))
                 words = b.op("or", words, placed)
         return [words]
 
     def fast() -> list[IrValue]:
+        if memory.m.is_rare:
+            return [places().load_in_loop(memory.m, word)]
         words = undefined(word)
-        for lane, pointer in enumerate(pointers()):
+        for lane, pointer in enumerate(places().pointers(memory.m)):
             words = b.insert(words, b.load(word.times(0), pointer), lane)
         return [words]
 
-    fits, pointers = locate(memory, first, -group.distances[first], group.size, write=False)
+    fits, places = locate(memory, first, -group.distances[first], group.size, write=False)
     (words,) = values.either(fits, fast, slow)
     for op, distance in group.distances.items():
         for n, var in enumerate(op.results):

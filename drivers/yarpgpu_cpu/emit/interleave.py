@@ -40,11 +40,8 @@ def call_for_column(
 ) -> IrValue:
     """As `load_columns`, for one column, in a function that all such loads share. It compiles sooner."""
     name = f"column.{type_.mangled}.{n}.of.{count}" + ".backwards" * backwards
-    own = IrBuilder(shuffles_in_pieces=b.shuffles_in_pieces)
-    own.statement(f"ret {load_columns(own, IrValue(PTR, '%at'), type_, count, backwards=backwards)(n)}")
-    column = b.call(type_, name, pointer)
-    b.declarations[name] = f"define internal {type_} @{name}(ptr %at) noinline nounwind {{\n{own.body()}\n}}"
-    return column
+    own, at = IrBuilder(shuffles_in_pieces=b.shuffles_in_pieces), IrValue(PTR, "%at")
+    return b.call_own(name, own, [at], [pointer], load_columns(own, at, type_, count, backwards=backwards)(n))
 
 
 def zipped(b: IrBuilder, columns: list[IrValue], *, backwards: bool) -> IrValue:

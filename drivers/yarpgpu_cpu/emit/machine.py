@@ -51,6 +51,8 @@ class VectorMachine:
         """In a sweep, the first lanes of the values that its check has computed."""
         self.checked: dict[Op, CheckedAccess] = {}
         """In a sweep, the accesses that its check has covered."""
+        self.is_rare = False
+        """Sweeps do most of the work of the code being written, so it should be short rather than quick."""
         self.mask = constant(self.mask_type, 0)
         """The lanes that run the block being written. Never empty."""
         self.sites: dict[RequestSite, int] = {}

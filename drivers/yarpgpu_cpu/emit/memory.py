@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from yarpgpu_cpu.emit.indexing import put_addresses
 from yarpgpu_cpu.emit.interleave import call_for_column, load_columns, zipped
 from yarpgpu_cpu.emit.machine import CheckedAccess, LoadedBounds
 from yarpgpu_cpu.emit.values import Arm, Values
@@ -42,6 +43,8 @@ Attempt = tuple[IrValue, Arm]
 class MemoryWriter:
     def __init__(self, values: Values) -> None:
         self.values, self.m, self.b = values, values.m, values.b
+        self.columns: dict[tuple[IrValue, IrType], Callable[[int], IrValue]] = {}
+        """The wide loads that the next loads may share. Whatever may change memory has to clear it."""
 
     # Checks
 
@@ -93,8 +96,8 @@ class MemoryWriter:
         narrow = address.bits < 64 and not in_window
         return plan.variant.fast and not narrow and (access.space != "local" or self.is_in(address, "local"))
 
-    def lane_by_lane(self, action: str, op: Op, addresses: IrValue) -> None:
-        self.b.store(self.b.resize(addresses, 64), self.m.worker.at("addresses"))
+    def lane_by_lane(self, action: str, op: Op, address: Atom, plus: int = 0) -> None:
+        put_addresses(self.values, address, plus)
         self.m.call_runtime(f"{action}{op.detail.size}", op, constant(I32, op.detail.count))
 
     def loaded(self, access: MemoryAccess) -> list[IrValue]:
@@ -109,7 +112,7 @@ class MemoryWriter:
         uniform = m.plan.shapes[op.results[0]] == UNIFORM
 
         def slow() -> list[IrValue]:
-            self.lane_by_lane("load", op, self.values.vector(op.args[0]))
+            self.lane_by_lane("load", op, op.args[0])
             loaded = self.loaded(access)
             return [b.extract(value, lowest_lane(b, m.mask)) for value in loaded] if uniform else loaded
 
@@ -160,10 +163,13 @@ class MemoryWriter:
         self._pin(access)
         type_, count = element.times(lanes // period), abs(stride) // access.size
         numbers = [(skew + at) // access.size for at in elements]
-        if alone and count > 2 and access.total == 1 and not self.m.inlines_columns:
+        if alone and count > 2 and access.total == 1 and (self.m.is_rare or not self.m.inlines_columns):
             columns = [call_for_column(b, pointer, type_, count, n, backwards=stride < 0) for n in numbers]
         else:
-            columns = list(map(load_columns(b, pointer, type_, count, backwards=stride < 0), numbers))
+            shared, key = {} if alone else self.columns, (pointer, type_)
+            if key not in shared:
+                shared[key] = load_columns(b, pointer, type_, count, backwards=stride < 0)
+            columns = list(map(shared[key], numbers))
         self._pin(access)
         stairs = [lane // period for lane in range(lanes)]
         return [b.shuffle(each, None, stairs) for each in columns] if period > 1 else columns
@@ -177,9 +183,7 @@ class MemoryWriter:
         fits, host, offset = self.run_of(lowest.args[0], lowest.detail, low, span, write=False)
         spans = (b.compare("eq", b.op("sub", values.first(z), values.first(a)), n) for a, z, n in group.spans)
         holds, first = b.all_of(fits, *map(values.guard, group.assumes), *spans), b.offset(host, offset)
-        return holds, {
-            op: CheckedAccess(b.offset(first, at), skew, course) for op, (at, skew) in places.items()
-        }
+        return holds, checked_at(b, first, places, course)
 
     def access_prechecked(self, op: Op, place: CheckedAccess) -> None:
         if op.kind != "load":
@@ -206,7 +210,7 @@ class MemoryWriter:
         def slow() -> None:
             for address, *values in parts:
                 self.m.put_data([self.values.vector(value) for value in values])
-                self.lane_by_lane("store", op, self.values.vector(address))
+                self.lane_by_lane("store", op, address)
 
         if not all(self.has_fast_path(address, op.detail) for address, *_ in parts):
             slow()
@@ -404,6 +408,14 @@ def place_group(
         for op, distance in distances.items()
     }
     return places, max(start + extent(op.detail, course, lanes)[1] for op, (start, _) in places.items())
+
+
+def checked_at(
+    b: IrBuilder, first: IrValue, places: dict[Op, tuple[int, int]], course: Course
+) -> dict[Op, CheckedAccess]:
+    """Loads that start at one place get one pointer, and so share a wide load."""
+    pointers = {at: b.offset(first, at) for at in dict(places.values())}
+    return {op: CheckedAccess(pointers[at], skew, course) for op, (at, skew) in places.items()}
 
 
 def _is_wide(access: MemoryAccess, stride: int) -> bool:

@@ -160,12 +160,15 @@ class RegionWriter:
         """Write operations and then the block's exit."""
         b, m, values, loop = self.b, self.m, self.values, block.loop
         gathered: set[Op] = set()
+        self._memory.columns.clear()
         for op in ops:
+            if not op.is_pure and (op.kind != "load" or op.detail.volatile):
+                self._memory.columns.clear()
             if op in gathered:
                 continue
             if (
                 op in m.plan.gathers
-                and m.inlines_gathers
+                and (m.is_rare or m.inlines_gathers)
                 and self._memory.has_fast_path(op.args[0], op.detail)
             ):
                 gather_group(self._memory, op, m.plan.gathers[op])

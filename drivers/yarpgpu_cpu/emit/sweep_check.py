@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from yarpgpu_cpu.analysis import affine
 from yarpgpu_cpu.emit.machine import CheckedAccess, VectorMachine
-from yarpgpu_cpu.emit.memory import extent, fits_in, place_group
+from yarpgpu_cpu.emit.memory import checked_at, extent, fits_in, place_group
 from yarpgpu_cpu.emit.values import evaluate, recomputation
 from yarpgpu_cpu.graph import Atom, BasicBlock, Const, Op, Var, stored
 from yarpgpu_cpu.llvm import FALSE, TRUE, IrValue, constant, integer
@@ -30,10 +30,12 @@ class SweepCheck:
     ) -> None:
         self._m, self._b, self._sweeps, self._last_lane = m, m.b, sweeps, last_lane
         self._firsts = {var: value for var, value in given.items() if var in sweeps.courses}
-        self._places: dict[Op, CheckedAccess] = {}
+        self._groups: list[tuple[IrValue, dict[Op, tuple[int, int]], Course]] = []
         b, groups = m.b, {next(iter(group)): group for group in sweeps.accesses[region.entry]}
 
         self.holds = b.all_of(*map(self._compute, recomputation(sweeps.plan, sweeps.plan.live[region.entry])))
+        self.has_work = FALSE
+        """Most rows end in threads that only return. LLVM also learns from this which way the others go."""
         edges: dict[BasicBlock, dict[BasicBlock, IrValue]] = {block: {} for block in region.blocks}
         """Whether the sweep may go from one block to another. Where its lanes may part, it goes both ways."""
         for block in region.blocks:
@@ -43,6 +45,8 @@ class SweepCheck:
             if block in sweeps.plan.unreached:
                 self.holds = b.all_of(self.holds, b.invert(reached))
                 continue
+            if block.suspends or not all(op.is_pure for op in block.ops):
+                self.has_work = b.op("or", self.has_work, reached)
             for phi in block.phis:
                 for source in taken if phi.result in sweeps.courses else ():
                     value = self._first(phi.incoming[source])
@@ -70,10 +74,10 @@ class SweepCheck:
         }
 
     def places_at(self, lane: IrValue) -> dict[Op, CheckedAccess]:
-        return {
-            op: place._replace(pointer=self._b.offset(place.pointer, self._rise(place.course, lane, 64)))
-            for op, place in self._places.items()
-        }
+        found: dict[Op, CheckedAccess] = {}
+        for first, places, course in self._groups:
+            found |= checked_at(self._b, self._b.offset(first, self._rise(course, lane, 64)), places, course)
+        return found
 
     def _rise(self, course: Course, lane: IrValue, bits: int) -> IrValue:
         b = self._b
@@ -139,7 +143,5 @@ class SweepCheck:
         size = bounds.readable if lowest.kind == "load" else bounds.writable
         room = b.intrinsic("usub.sat", size, b.intrinsic("abs", further, FALSE))
         fits, offset = fits_in(b, start, room, bounds, access, span)
-        pointer = b.offset(bounds.host, b.op("sub", offset, below))
-        for op, (at, skew) in places.items():
-            self._places[op] = CheckedAccess(b.offset(pointer, at), skew, course)
+        self._groups.append((b.offset(bounds.host, b.op("sub", offset, below)), places, course))
         return b.all_of(fits, *apart)

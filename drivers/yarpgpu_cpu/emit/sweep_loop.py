@@ -17,8 +17,6 @@ _BLOCK_X = "special", "ctaid.x", 32
 class SweepWriter:
     def __init__(self, m: VectorMachine, sweeps: Sweeps) -> None:
         self._m, self._b, self._sweeps = m, m.b, sweeps
-        self._ends = {entry: Cell(m.b, I32, 0) for entry in sweeps.accesses}
-        """Where a search last had to end a sweep. The next row most likely has its border there too."""
 
     def write(
         self,
@@ -31,7 +29,9 @@ class SweepWriter:
         b, m, sweeps = self._b, self._m, self._sweeps
         plan, first_block, first_x = m.plan, m.block, m.fixed[_BLOCK_X]
         inner = next(other for other in sweeps.plan.shapes.schedule.regions if other.entry is region.entry)
-        per_block, usual_end = plan.slicing.slices_per_run, self._ends[region.entry]
+        # Where a search last had to end a sweep. The next row most likely has its border there too, in this
+        # call or the next. It is only a guess, so any number will do.
+        per_block, usual_end = plan.slicing.slices_per_run, m.spill_array(("end", region.entry), 4)
         total = b.op("mul", blocks, per_block)
         origin = b.op("mul", first_x, per_block * sweeps.joined)
 
@@ -49,7 +49,7 @@ class SweepWriter:
                 position = done.get()
                 go_to(position)
                 left, here = b.op("sub", total, position), b.op("add", origin, position)
-                usual = b.op("sub", usual_end.get(), here)
+                usual = b.op("sub", b.load(I32, usual_end), here)
                 guess = b.select(b.compare("ult", b.op("sub", usual, 1), left), usual, left)
 
                 # Try the guess, then one slice, and then bisect. The last check is of the length that runs.
@@ -74,12 +74,13 @@ class SweepWriter:
                     trial.set(b.select(b.compare("eq", low, 0), 1, b.op("lshr", b.op("add", low, high), 1)))
 
                 with b.when(b.invert(check.holds)):
+                    m.is_rare = True
                     run(region)
+                    m.is_rare = False
                 with b.when(check.holds):
-                    usual_end.set(
-                        b.select(b.compare("eq", length, guess), usual_end.get(), b.op("add", here, length))
-                    )
-                    with count(b, constant(I64, 0), b.resize(length, 64)) as step:
+                    with b.when(b.compare("ne", length, guess)):
+                        b.store(b.op("add", here, length), usual_end)
+                    with b.when(check.has_work), count(b, constant(I64, 0), b.resize(length, 64)) as step:
                         go_to(b.op("add", position, b.resize(step, 32)))
                         lane = b.op("mul", step, m.lanes)
                         m.plan, m.steady, m.checked = (

@@ -234,7 +234,10 @@ def _launch(f: _NativeFunction) -> None:
     f.worker["next_tick"] = b.op("add", now(b), _TICK_NS)
     job["next_block"] = 0
     share = b.op("udiv", job["blocks"], b.op("mul", job["worker_count"], _CHUNKS_PER_THREAD))
-    job["chunk"] = b.intrinsic("umax", share, 1)
+    # A sweep ends with its chunk, so a chunk is whole rows of the grid where that leaves enough of them.
+    share, row = b.intrinsic("umax", share, 1), job["grid_x"]
+    rows = b.op("mul", b.op("udiv", b.op("add", share, b.op("sub", row, 1)), row), row)
+    job["chunk"] = b.select(b.compare("ule", row, b.op("mul", share, 4)), rows, share)
     with b.when(b.compare("ugt", job["blocks"], 1)):
         job.update("state", "xchg", layout.OPEN)
         job.update("generation", "add", 1)

@@ -14,7 +14,7 @@ template <class T, bool, int LEVELS> struct Histogram {
 };
 
 // A block counts bytes in shared memory, and takes several rows of tiles so that it adds to the result less often.
-template <int N, int R, bool WHOLE, bool EDGES, class S, class T, bool ALIGNED, int LEVELS>
+template <int N, int R, bool WHOLE, bool EDGES, bool IN_ROWS, class S, class T, bool ALIGNED, int LEVELS>
 DEVICE void run(const S& source, const Histogram<T, ALIGNED, LEVELS>& sink, int first, int end)
 {
     constexpr int OWN = LEVELS == 256 ? 256 * S::P::C : 0;
@@ -23,8 +23,10 @@ DEVICE void run(const S& source, const Histogram<T, ALIGNED, LEVELS>& sink, int 
     for (int i = thread; i < OWN; i += threads) bins[i] = 0;
     __syncthreads();
     Histogram<T, ALIGNED, LEVELS> counter{0, 0, OWN ? bins : sink.bins};
-    for (int row = blockIdx.y; row * blockDim.y * R < source.h; row += gridDim.y)
-        cover<N, R, WHOLE, EDGES>(source, counter, first, end, row);
+    for (int row = blockIdx.y; row * blockDim.y * R < source.h; row += gridDim.y) {
+        cover<N, R, WHOLE, EDGES, IN_ROWS>(source, counter, first, end, row);
+        if (IN_ROWS) __syncthreads();  // Or else a few threads would go down their columns alone, and miss the cache.
+    }
     __syncthreads();
     for (int i = thread; i < OWN; i += threads)
         if (bins[i]) atomicAdd(sink.bins + i, bins[i]);

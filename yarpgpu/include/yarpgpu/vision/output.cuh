@@ -87,34 +87,44 @@ template <class K, class P> DEVICE void put(const K& sink, int x, int y, P pixel
     sink.write(x, y, run);
 }
 
-// Each thread reads one tile of N x R pixels, from the tile column `first` up to `end`. With EDGES, the grid has
-// one more column of blocks, at x = 0, which does the pixels on both sides of those, one by one.
+// Each thread reads one tile of N x R pixels, from the tile column `first` up to `end`. With EDGES, more threads do the
+// pixels on both sides of those, one by one. They are a column of blocks at x = 0. Or, where threads run IN_ROWS, they
+// are the rest of each row of threads from the next multiple of 32, so that the row's blocks can run as one loop.
 // The height is at least R, and with WHOLE a multiple of it.
-template <int N, int R, bool WHOLE, bool EDGES, class S, class K>
+template <int N, int R, bool WHOLE, bool EDGES, bool IN_ROWS, class S, class K>
 DEVICE void cover(const S& source, const K& sink, int first, int end, int block_row)
 {
-    int top = block_row * blockDim.y * R;
-    if (EDGES && blockIdx.x == 0) {
-        unsigned inner = (end - first) * N, outer = source.w - inner, count = outer * min(blockDim.y * R, source.h - top);
+    unsigned inner = (end - first) * N, outer = source.w - inner;
+    auto edge = [&](int x, int y) {
+        x += x < first * N ? 0 : inner;
+        put(sink, x, y, at(source, x, y));
+    };
+    if (EDGES && !IN_ROWS && blockIdx.x == 0) {
+        int top = block_row * blockDim.y * R;
+        unsigned count = outer * min(blockDim.y * R, source.h - top);
 #pragma unroll 1
-        for (unsigned i = threadIdx.y * blockDim.x + threadIdx.x; i < count; i += blockDim.x * blockDim.y) {
-            int y = top + i / outer, x = i % outer;
-            x += x < first * N ? 0 : inner;
-            put(sink, x, y, at(source, x, y));
-        }
+        for (unsigned i = threadIdx.y * blockDim.x + threadIdx.x; i < count; i += blockDim.x * blockDim.y)
+            edge(i % outer, top + i / outer);
         return;
     }
-    int column = first + (blockIdx.x - EDGES) * blockDim.x + threadIdx.x, y = (block_row * blockDim.y + threadIdx.y) * R;
+    int column = first + (blockIdx.x - (EDGES && !IN_ROWS)) * blockDim.x + threadIdx.x;
+    int y = (block_row * blockDim.y + threadIdx.y) * R;
+    if (EDGES && IN_ROWS && column >= end) {
+        int tiles = (end - first + 31) & ~31;
+#pragma unroll 1
+        for (unsigned i = column - first - tiles; i < outer * R; i += gridDim.x * blockDim.x - tiles)
+            if (y + i % R < source.h) edge(i / R, y + i % R);
+    }
     if (column >= end || y >= source.h) return;
     Band<R, WHOLE> rows{WHOLE ? y : min(y, source.h - R)};
     auto tile = source.template read<N>(column * N, rows);
     EACH(r, R) if (WHOLE || rows[r] >= y) sink.write(column * N, rows[r], tile[r]);
 }
 
-template <int N, int R, bool WHOLE, bool EDGES, class S, class K>
+template <int N, int R, bool WHOLE, bool EDGES, bool IN_ROWS, class S, class K>
 DEVICE void run(const S& source, const K& sink, int first, int end)
 {
-    cover<N, R, WHOLE, EDGES>(source, sink, first, end, blockIdx.y);
+    cover<N, R, WHOLE, EDGES, IN_ROWS>(source, sink, first, end, blockIdx.y);
 }
 
 // For kernels that must be right under any launch: `work(x, y)` for each of w x h pixels.
