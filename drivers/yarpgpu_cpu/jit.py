@@ -17,7 +17,7 @@ import llvmlite.binding as llvm
 from yarpgpu import ptx
 from yarpgpu.driver import cache
 
-_MAX_OPTIMISED_LINES = 60_000
+_MAX_OPTIMISED_LINES = 30_000
 _T = TypeVar("_T")
 
 compiling = threading.RLock()

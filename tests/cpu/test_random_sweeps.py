@@ -14,7 +14,8 @@ import yarpgpu
 pytestmark = pytest.mark.usefixtures("compile_on")
 
 INDICES = """A+K A-K w-A A*2 A*3 A>>1 A>>2 A&~1 A|1 A&0x7ffc min(A,w) max(A,K) abs(A-K) (A<w?A:2*w-A) A%w
-    A/w A+y*w A+s (int)((unsigned)A>>1) (short)A (y&1?A:A+K) A+rows[y] A+in[x]""".split()  # noqa: SIM905
+    A/w A+y*w A+s (int)((unsigned)A>>1) (short)A (y&1?A:A+K) A+rows[y] A+in[x]
+    A*18 in[A&255]*3""".split()  # noqa: SIM905
 VALUES = """A+B A-B A*B A*K A>>N (int)((unsigned)A>>N) A*(1<<N) min(A,B) max(A,B) min(max(A,0),255) A&B
     A|B A^B ~A abs(A)
     (A<B?A:K) ((unsigned)A>(unsigned)B) (A==B?K:B) (i8)A (short)A (x&1?A:B) (y<s?A:B)""".split()  # noqa: SIM905

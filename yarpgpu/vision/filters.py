@@ -30,6 +30,9 @@ def _separable(frame: Value, size: int, across: Struct, down: Struct, *dtypes: A
     given, radius = frame.picture, size // 2
     is_known = size % 2 == 1 and size <= _LARGEST_UNROLLED and radius < min(given[:2])
     length = known(size, is_known)
+    is_narrow = (
+        is_known and size <= 5 and given.dtype == BYTE and (across.name == "Extreme" or dtypes[1] == SHORT)
+    )
     between = given._replace(width=-(-given.width // step), dtype=dtypes[0])
     result = between._replace(height=-(-given.height // step), dtype=dtypes[1])
     return frame.then(
@@ -43,6 +46,7 @@ def _separable(frame: Value, size: int, across: Struct, down: Struct, *dtypes: A
             is_flat=step == 1,
             radius=radius,
             step=step,
+            is_narrow=is_narrow,
         ),
         Stage(
             Struct("Down", (step,), (length, down)),
@@ -51,6 +55,7 @@ def _separable(frame: Value, size: int, across: Struct, down: Struct, *dtypes: A
             size + 2,
             lambda n, r: step + (size - step) / r if is_known else size,
             is_flat=step == 1,
+            is_narrow=is_narrow,
         ),
     )
 

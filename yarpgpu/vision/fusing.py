@@ -142,7 +142,7 @@ def _cost(group: _Group, tile: Tile, machine: Machine) -> float:
     columns, rows, copies, is_scattered = tile.columns, tile.rows, 1.0, False
     cost = machine.launch + machine.byte * group.sink.layout.nbytes
     for number, stage in enumerate(reversed(group.stages)):
-        cost += count * stage.work * stage.result.channels
+        cost += count * stage.work * stage.result.channels * (machine.narrow if stage.is_narrow else 1)
         count *= stage.reads(columns, rows)
         copies *= stage.reads(columns, rows) if number < len(group.stages) - 1 else 1
         if _samples(stage, columns) or stage.kind == "turn":
@@ -185,7 +185,7 @@ def _kernel(choice: _Choice, machine: Machine, source: int, result: int) -> KitK
         f"run<{flags}>(s{len(group.stages)}, out, {writer.value_of(first)}, {writer.value_of(end)});"
     )
     if in_rows:
-        across = math.ceil((math.ceil((end - first) / 32) + has_edges) * 32 / tile.block[0])
+        across = math.ceil((math.ceil(end / 32) + has_edges) * 32 / tile.block[0])
     else:
         across = math.ceil((end - first) / tile.block[0]) + has_edges
     down = math.ceil(height / tile.rows / tile.block[1])

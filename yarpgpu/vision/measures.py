@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _MOST_BOXES = 1 << 17
 _MOST_DRAWN = 1 << 15
+"""`draw` in boxes.cuh has a bit of shared memory for each."""
 
 
 @tunable

@@ -58,6 +58,8 @@ class Stage(NamedTuple):
     step: int = 1
     is_even: bool = False
     """It is quickest on tiles of two rows and two columns, or more."""
+    is_narrow: bool = False
+    """It takes a few steps on bytes or shorts, of which a CPU does many at once."""
     owner: str = ""
 
 

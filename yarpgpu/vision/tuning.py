@@ -31,6 +31,8 @@ class Machine(NamedTuple):
     byte: float
     gather: float
     counting_blocks: int
+    narrow: float = 1
+    """What is left of a narrow stage's cost."""
     runs_in_rows: bool = False
     """Threads run 32 at a time along a row of the grid, and not side by side."""
 
@@ -65,15 +67,18 @@ def _cpu_tiles(
 ) -> Iterator[Tile]:
     """Neighbouring threads are the lanes of a vector, so they take neighbouring pixels."""
     kinds, names = {stage.kind for stage in stages}, {stage.struct.name for stage in stages}
-    row = (512, 1)
+    row, result = (512 if sink.name == "Histogram" else 128, 1), stages[-1].result if stages else source
     if "turn" in kinds:
-        yield Tile(1, 4, (32, 16))
+        yield Tile(1, 8 if result.bpp <= 2 else 4, (32, 16))
     elif not kinds & {"sample", "shrink"}:
         if sink.name == "To420" or any(stage.is_even for stage in stages):
             yield Tile(2, 2, row)
+        elif any(stage.step > 1 for stage in stages):
+            yield Tile(1, 4 if source.channels == 1 else 2, row)
         elif names & {"Down", "Median"} or (sink.name == "Histogram" and source.channels == 1):
-            is_heavy = source.channels > 1 and any(stage.step > 1 for stage in stages)
-            yield Tile(1, 2 if is_heavy else 4, row)
+            if "Down" in names and all(stage.is_narrow for stage in stages):
+                yield Tile(1, 8, row)
+            yield Tile(1, 4, row)
     elif "Resize" in names and "Remap" not in names:
         yield Tile(1, 4, row)
     yield Tile(1, 1, row)
@@ -82,5 +87,13 @@ def _cpu_tiles(
 
 GPU = Machine("GPU", _gpu_tiles, has_words=True, launch=6e7, byte=7, gather=2, counting_blocks=528)
 CPU = Machine(
-    "CPU", _cpu_tiles, has_words=False, launch=2e6, byte=2, gather=12, counting_blocks=64, runs_in_rows=True
+    "CPU",
+    _cpu_tiles,
+    has_words=False,
+    launch=2e6,
+    byte=2,
+    gather=12,
+    counting_blocks=64,
+    narrow=0.25,
+    runs_in_rows=True,
 )

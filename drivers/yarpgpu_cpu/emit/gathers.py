@@ -11,7 +11,7 @@ from typing import NamedTuple
 from yarpgpu_cpu.emit.indexing import indexing
 from yarpgpu_cpu.emit.machine import VectorMachine
 from yarpgpu_cpu.emit.memory import MemoryWriter
-from yarpgpu_cpu.graph import Op
+from yarpgpu_cpu.graph import Op, Var
 from yarpgpu_cpu.idioms import each_lane, item
 from yarpgpu_cpu.llvm import PTR, IrBuilder, IrType, IrValue, constant, integer, undefined
 from yarpgpu_cpu.plan import GatherGroup
@@ -70,7 +70,13 @@ def locate(
         return fits, lambda: Places(host, offsets)
 
     origin = b.op("add", found.origin(values, address.bits), low)
-    bounds, bits = m.bounds[root], found.value.bits
+    indices, bounds = values.vector(found.value), m.bounds[root]
+    narrowed = (
+        m.plan.narrowed.get(found.value.op) if isinstance(found.value, Var) and found.value.op else None
+    )
+    if narrowed and not narrowed.signed:
+        indices, found = b.resize(indices, narrowed.bits), found._replace(signed=False)
+    bits = indices.type.bits
     offset = b.resize(b.op("sub", origin, b.resize(bounds.start, address.bits)), 64, signed=True)
     last = b.op("sub", bounds.writable if write else bounds.readable, span)
 
@@ -81,7 +87,6 @@ def locate(
     least = b.intrinsic("smax", b.op("sub", 0, floor(offset)), possible.low)
     most = b.intrinsic("smin", floor(b.op("sub", last, offset)), possible.high)
     lowest, room = (b.splat(b.resize(n, bits), m.lanes) for n in (least, b.op("sub", most, least)))
-    indices = values.vector(found.value)
     outside = m.compress(b.compare("ugt", b.op("sub", indices, lowest), room))
     fits = b.all_of(
         b.compare("ult", b.op("add", offset, _FAR), 2 * _FAR),

@@ -58,7 +58,7 @@ def zipped(b: IrBuilder, columns: list[IrValue], *, backwards: bool) -> IrValue:
 
 def _goes_by_pieces(b: IrBuilder, type_: IrType, count: int) -> bool:
     fills_pieces = type_.bits == 8 and type_.lanes in (16, 32)
-    return b.shuffles_in_pieces and fills_pieces and count in (3, 6, 12)
+    return b.shuffles_in_pieces and fills_pieces and count in (3, 6, 8, 12)
 
 
 def _join(b: IrBuilder, vectors: list[IrValue]) -> IrValue:
@@ -93,6 +93,8 @@ def _blend(b: IrBuilder, vectors: list[IrValue], sources: list[int]) -> IrValue:
 def _unzip(b: IrBuilder, rows: list[IrValue]) -> list[IrValue]:
     """With an odd count, a column's elements have different places in their rows, so blends collect them."""
     count, size = len(rows), _PIECE_BITS // rows[0].type.bits
+    if count == 1:
+        return rows
     if count % 2 == 0:
         halves = list(zip(_unzip(b, rows[: count // 2]), _unzip(b, rows[count // 2 :]), strict=True))
         return [_within(b, x, y, range(odd, 2 * size, 2)) for odd in (0, 1) for x, y in halves]
@@ -107,6 +109,8 @@ def _unzip(b: IrBuilder, rows: list[IrValue]) -> list[IrValue]:
 def _zip(b: IrBuilder, columns: list[IrValue]) -> list[IrValue]:
     """The inverse of `_unzip`."""
     count, size = len(columns), _PIECE_BITS // columns[0].type.bits
+    if count == 1:
+        return columns
     if count % 2 == 0:
         pairs = list(zip(columns[: count // 2], columns[count // 2 :], strict=True))
         turns = [at // 2 + at % 2 * size for at in range(2 * size)]

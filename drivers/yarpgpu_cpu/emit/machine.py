@@ -78,9 +78,9 @@ class VectorMachine:
     @cached_property
     def inlines_gathers(self) -> bool:
         """A gather is a few instructions for each lane. Hundreds take seconds to compile; calls do not."""
-        accesses = (op for op in self.plan.kernel.ops() if op.kind in ("load", "store"))
+        grouped = {op for group in self.plan.gathers.values() for op in group.distances}
+        accesses = (op for op in self.plan.kernel.ops() if op.kind in ("load", "store") and op not in grouped)
         gathers = sum(op.detail.count for op in accesses if self.plan.shapes[op.args[0]] == VARYING)
-        gathers -= sum(op.detail.count for group in self.plan.gathers.values() for op in group.distances)
         return (gathers + len(self.plan.gathers)) * self.lanes <= _MAX_GATHERED_LANES
 
     @cached_property

@@ -32,9 +32,7 @@ from yarpgpu_cpu.llvm import (
 )
 from yarpgpu_cpu.plan import UNIFORM, Course, LoadGroup
 from yarpgpu_cpu.runtime.native import interleave
-from yarpgpu_cpu.transform.merge_stores import MAX_STRIDE
-
-_MAX_SHUFFLED_ELEMENTS = 16
+from yarpgpu_cpu.tuning.group_gathers import is_wide
 
 Attempt = tuple[IrValue, Arm]
 """A condition, and what to write where it holds."""
@@ -137,7 +135,7 @@ class MemoryWriter:
 
         course = Course(stride)
         fits, host, offset = self.run_of(address, access, *extent(access, course, self.m.lanes), write=False)
-        if self.is_in(address, "shared") and stride > 0 and _is_wide(access, stride):
+        if self.is_in(address, "shared") and stride > 0 and is_wide(access, stride):
             (fits,) = self.values.either(
                 fits, lambda: [TRUE], lambda: [self._active_lanes_fit(address, access, stride)]
             )
@@ -157,7 +155,7 @@ class MemoryWriter:
             scalars = [b.load(element, at, volatile=access.volatile) for at in pointers]
             return scalars if uniform else [b.splat(scalar, lanes) for scalar in scalars]
         low, _ = extent(access, place.course, lanes)
-        if not _is_wide(access, stride):
+        if not is_wide(access, stride):
             rows = ([lane // period * stride + at - low for lane in range(lanes)] for at in elements)
             return [self._gather(element, b.offset(pointer, vector(I64, row)), access) for row in rows]
         self._pin(access)
@@ -257,7 +255,7 @@ class MemoryWriter:
 
         private = self.is_in(address, "shared")
         maskable = private or (access.size >= 4 and not access.volatile)
-        takes_first_lanes = not maskable and stride > 0 and not access.volatile
+        takes_a_run = not maskable and stride > 0 and not access.volatile
         if place:
             pointer, conditions = place.pointer, []
         else:
@@ -270,8 +268,9 @@ class MemoryWriter:
                     values.guard(other),
                     b.compare("eq", b.resize(values.first(other), 64), expected),
                 )
-        if takes_first_lanes:
-            conditions.append(b.compare("eq", b.op("and", m.mask, b.op("add", m.mask, 1)), 0))
+        if takes_a_run:
+            past_run = b.op("add", b.op("or", m.mask, b.op("sub", m.mask, 1)), 1)
+            conditions.append(b.compare("eq", b.op("and", m.mask, past_run), 0))
         elif not maskable:
             conditions.append(m.is_full())
         order = range(m.lanes) if stride > 0 else range(m.lanes - 1, -1, -1)
@@ -293,14 +292,16 @@ class MemoryWriter:
 
             if maskable:
                 values.either(m.is_full(), all_lanes, some_lanes)
-            elif takes_first_lanes:
-                # Few processors can mask a store of bytes, so the end of a row goes through a buffer. LLVM
+            elif takes_a_run:
+                # Few processors can mask a store of bytes, so each end of a row goes through a buffer. LLVM
                 # finds good shuffles only for a single store.
                 buffer = b.alloca(whole.type)
                 b.store(whole, b.select(m.is_full(), pointer, buffer))
                 with b.when(b.invert(m.is_full()), expect=False):
                     nbytes = b.op("mul", b.resize(b.intrinsic("ctpop", m.mask), 64), stride)
-                    b.call(None, "llvm.memcpy.p0.p0.i64", pointer, buffer, nbytes, FALSE)
+                    skipped = b.op("mul", b.resize(lowest_lane(b, m.mask), 64), stride)
+                    ends = b.offset(pointer, skipped), b.offset(buffer, skipped)
+                    b.call(None, "llvm.memcpy.p0.p0.i64", *ends, nbytes, FALSE)
             else:
                 all_lanes()
 
@@ -389,7 +390,7 @@ def extent(access: MemoryAccess, course: Course, lanes: int) -> tuple[int, int]:
     """
     reach = course.stride * (lanes // course.period - 1)
     return min(0, reach), abs(reach) + (
-        abs(course.stride) if _is_wide(access, course.stride) else access.total
+        abs(course.stride) if is_wide(access, course.stride) else access.total
     )
 
 
@@ -402,7 +403,7 @@ def place_group(
     """
     places = {
         op: (
-            distance - (skew := distance % abs(course.stride) if _is_wide(op.detail, course.stride) else 0),
+            distance - (skew := distance % abs(course.stride) if is_wide(op.detail, course.stride) else 0),
             skew,
         )
         for op, distance in distances.items()
@@ -416,7 +417,3 @@ def checked_at(
     """Loads that start at one place get one pointer, and so share a wide load."""
     pointers = {at: b.offset(first, at) for at in dict(places.values())}
     return {op: CheckedAccess(pointers[at], skew, course) for op, (at, skew) in places.items()}
-
-
-def _is_wide(access: MemoryAccess, stride: int) -> bool:
-    return 0 < abs(stride) <= min(MAX_STRIDE, _MAX_SHUFFLED_ELEMENTS * access.size)

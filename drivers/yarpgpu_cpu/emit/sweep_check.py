@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from yarpgpu_cpu.analysis import affine
 from yarpgpu_cpu.emit.machine import CheckedAccess, VectorMachine
@@ -12,6 +13,13 @@ from yarpgpu_cpu.graph import Atom, BasicBlock, Const, Op, Var, stored
 from yarpgpu_cpu.llvm import FALSE, TRUE, IrValue, constant, integer
 from yarpgpu_cpu.plan import SWEEP_LANES, CodeRegion, Course, Sweeps
 from yarpgpu_cpu.tuning.sweeps import stair_operands
+
+
+class Stream(NamedTuple):
+    """The bytes that a group of accesses walks through."""
+
+    first: IrValue
+    course: Course
 
 
 class SweepCheck:
@@ -78,6 +86,9 @@ class SweepCheck:
         for first, places, course in self._groups:
             found |= checked_at(self._b, self._b.offset(first, self._rise(course, lane, 64)), places, course)
         return found
+
+    def streams(self) -> list[Stream]:
+        return [Stream(first, course) for first, _, course in self._groups]
 
     def _rise(self, course: Course, lane: IrValue, bits: int) -> IrValue:
         b = self._b

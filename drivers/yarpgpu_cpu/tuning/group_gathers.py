@@ -9,10 +9,17 @@ from __future__ import annotations
 from collections.abc import Container
 
 from yarpgpu_cpu.analysis.sums import Sums
-from yarpgpu_cpu.graph import Op, Window
+from yarpgpu_cpu.graph import MemoryAccess, Op, Window
 from yarpgpu_cpu.plan import VARYING, GatherGroup, KernelPlan
+from yarpgpu_cpu.transform.merge_stores import MAX_STRIDE
 
 _WORD = 8
+_MAX_SHUFFLED_ELEMENTS = 16
+
+
+def is_wide(access: MemoryAccess, stride: int) -> bool:
+    """Whether lanes this far apart take one wide access and shuffles, rather than a gather."""
+    return 0 < abs(stride) <= min(MAX_STRIDE, _MAX_SHUFFLED_ELEMENTS * access.size)
 
 
 def group_gathers(plan: KernelPlan) -> None:
@@ -48,13 +55,16 @@ def find_gathers(plan: KernelPlan, but: Container[Op]) -> dict[Op, GatherGroup]:
                     near.append(group := {})
                     groups.append(group)
                 group[op] = found.constant
-    return {next(iter(constants)): _group(constants) for constants in groups}
+    # A strided load that is alone gains nothing here, and has a cheaper check of its own.
+    firsts = {next(iter(constants)): _group(constants) for constants in groups}
+    return {op: g for op, g in firsts.items() if len(g.distances) > 1 or plan.shapes[op.args[0]] == VARYING}
 
 
 def _is_gather(plan: KernelPlan, op: Op) -> bool:
     root = plan.roots.get(op.args[0])
     is_local = op.detail.space == "local" or (isinstance(root, Window) and root.space == "local")
-    return plan.shapes[op.args[0]] == VARYING and op.detail.total <= _WORD and not is_local
+    stride = plan.shapes[op.args[0]].stride
+    return stride != 0 and not is_wide(op.detail, stride or 0) and op.detail.total <= _WORD and not is_local
 
 
 def _group(constants: dict[Op, int]) -> GatherGroup:

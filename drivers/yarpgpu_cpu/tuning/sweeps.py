@@ -172,12 +172,16 @@ def _accesses(sweeps: Sweeps, blocks: list[BasicBlock], sums: Sums) -> list[dict
     """What the check covers, in groups that seem to lie a constant apart. Empty if sweeps cannot pay."""
     plan = sweeps.plan
     groups: dict[object, dict[Op, int]] = {}
+    # Lanes that lie far apart do better to load their neighbouring bytes as one word, with its own check.
+    gathered = {op for group in find_gathers(plan, ()).values() for op in group.distances}
     for block in blocks:
         for op in block.ops:
             if op.kind not in ("load", "store", "stores") or not _has_bounds(plan, op):
                 continue
             addresses = [op.args[0]] if op.kind == "load" else [address for address, *_ in stored(op)]
             course, *others = (sweeps.course(address) for address in addresses)
+            if op in gathered and plan.shapes[op.args[0]].stride:
+                continue
             if course is None or op.detail.volatile or any(other != course for other in others):
                 if op.kind == "load" and plan.shapes[op.args[0]].stride:
                     return []  # The general code checks such loads in groups.

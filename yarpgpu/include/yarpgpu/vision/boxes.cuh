@@ -59,19 +59,35 @@ struct Outline {
     DEVICE Outline(const float* row, int width)
         : left(whole(row[0])), top(whole(row[1])), right(whole(row[2])), bottom(whole(row[3])), width(width) {}
     DEVICE bool has(int x, int y) const { return unsigned(min(min(x - left, right - x), min(y - top, bottom - y))) < width; }
+    DEVICE bool meets(Outline other) const
+    {
+        return max(left, other.left) <= min(right, other.right) && max(top, other.top) <= min(bottom, other.bottom);
+    }
 };
 
-// Each block draws one box, except where a later one draws. A row that starts with NaN ends the table.
+// Each block draws one of up to 32768 boxes, except where a later one draws. A row that starts with NaN ends the table.
 template <class T, int C>
 DEVICE void draw(const float* table, T* pixels, const T* colours, int w, int h, int count, int columns, int width,
                  int colour_count)
 {
     const float* row = table + blockIdx.x * columns;
     if (!count || row[0] != row[0]) return;
-    bool is_past_end = false;
-    for (int i = threadIdx.x; i < blockIdx.x; i += blockDim.x) is_past_end |= table[i * columns] != table[i * columns];
-    if (__syncthreads_or(is_past_end)) return;
+    __shared__ unsigned meets[1024];  // A bit for each later box that reaches into this one.
+    __shared__ int first_nan;
+    for (int word = threadIdx.x; word * 32 < count; word += blockDim.x) meets[word] = 0;
+    if (!threadIdx.x) first_nan = count;
+    __syncthreads();
     Outline box(row, width);
+    for (int i = threadIdx.x; i < count; i += blockDim.x) {
+        if (table[i * columns] != table[i * columns]) {
+            atomicMin(&first_nan, i);
+            break;
+        }
+        if (i > blockIdx.x && box.meets(Outline(table + i * columns, width))) atomicOr(meets + i / 32, 1u << i % 32);
+    }
+    __syncthreads();
+    int end = first_nan;
+    if (blockIdx.x >= end) return;
     const T* colour = colours + C * (columns > 5 ? unsigned(abs(Outline::whole(row[5]))) % colour_count : 0);
     int inner_top = min(box.top + width, box.bottom + 1), inner_bottom = max(box.bottom - width, inner_top - 1);
     int inner_left = min(box.left + width, box.right + 1), inner_right = max(box.right - width, inner_left - 1);
@@ -85,8 +101,11 @@ DEVICE void draw(const float* table, T* pixels, const T* colours, int w, int h, 
         for (int i = threadIdx.x; i < area; i += blockDim.x) {
             int x = left + i % across, y = top + i / across;
             bool shows = true;
-            for (int later = blockIdx.x + 1; later < count && table[later * columns] == table[later * columns]; later++)
-                shows &= !Outline(table + later * columns, width).has(x, y);
+            for (int word = blockIdx.x / 32; shows && word * 32 < end; word++)
+                for (unsigned bits = meets[word]; bits; bits &= bits - 1) {
+                    int later = word * 32 + __ffs(bits) - 1;
+                    shows &= later >= end || !Outline(table + later * columns, width).has(x, y);
+                }
             if (shows) EACH(c, C) pixels[(y * w + x) * C + c] = colour[c];
         }
     }

@@ -2,14 +2,14 @@
 
 namespace yarpgpu::vision {
 
-// A sink that counts each channel's values into (channels, LEVELS) bins, which start at zero.
-template <class T, bool, int LEVELS> struct Histogram {
+// A sink that counts each channel's values into (channels, LEVELS) bins, which start at zero. Each bin has COPIES.
+template <class T, bool, int LEVELS, int COPIES = 1> struct Histogram {
     int w, h;
     T* bins;
 
     template <class P, int N> DEVICE void write(int, int, const P (&run)[N]) const
     {
-        EACH(i, N) EACH(c, P::C) atomicAdd(bins + (c * LEVELS + run[i][c]), 1);
+        EACH(i, N) EACH(c, P::C) atomicAdd(bins + ((c * LEVELS + run[i][c]) * COPIES | int(threadIdx.x % COPIES)), 1);
     }
 };
 
@@ -17,19 +17,23 @@ template <class T, bool, int LEVELS> struct Histogram {
 template <int N, int R, bool WHOLE, bool EDGES, bool IN_ROWS, class S, class T, bool ALIGNED, int LEVELS>
 DEVICE void run(const S& source, const Histogram<T, ALIGNED, LEVELS>& sink, int first, int end)
 {
-    constexpr int OWN = LEVELS == 256 ? 256 * S::P::C : 0;
-    __shared__ T bins[OWN + !OWN];
+    // Threads that run one after another count into different copies, or each would wait for the last in a flat area.
+    constexpr int OWN = LEVELS == 256 ? 256 * S::P::C : 0, COPIES = OWN && IN_ROWS ? 8 : 1;
+    __shared__ T bins[OWN * COPIES + !OWN];
     int thread = threadIdx.y * blockDim.x + threadIdx.x, threads = blockDim.x * blockDim.y;
-    for (int i = thread; i < OWN; i += threads) bins[i] = 0;
+    for (int i = thread; i < OWN * COPIES; i += threads) bins[i] = 0;
     __syncthreads();
-    Histogram<T, ALIGNED, LEVELS> counter{0, 0, OWN ? bins : sink.bins};
+    Histogram<T, ALIGNED, LEVELS, COPIES> counter{0, 0, OWN ? bins : sink.bins};
     for (int row = blockIdx.y; row * blockDim.y * R < source.h; row += gridDim.y) {
         cover<N, R, WHOLE, EDGES, IN_ROWS>(source, counter, first, end, row);
         if (IN_ROWS) __syncthreads();  // Or else a few threads would go down their columns alone, and miss the cache.
     }
     __syncthreads();
-    for (int i = thread; i < OWN; i += threads)
-        if (bins[i]) atomicAdd(sink.bins + i, bins[i]);
+    for (int i = thread; i < OWN; i += threads) {
+        T sum = 0;
+        EACH(copy, COPIES) sum += bins[i * COPIES + copy];
+        if (sum) atomicAdd(sink.bins + i, sum);
+    }
 }
 
 // The table that spreads a histogram evenly. A block of 256 threads does one channel.

@@ -90,6 +90,7 @@ template <class K, class P> DEVICE void put(const K& sink, int x, int y, P pixel
 // Each thread reads one tile of N x R pixels, from the tile column `first` up to `end`. With EDGES, more threads do the
 // pixels on both sides of those, one by one. They are a column of blocks at x = 0. Or, where threads run IN_ROWS, they
 // are the rest of each row of threads from the next multiple of 32, so that the row's blocks can run as one loop.
+// There, a thread's number is its tile's column, which aligns the stores of 32 threads as the rows are aligned.
 // The height is at least R, and with WHOLE a multiple of it.
 template <int N, int R, bool WHOLE, bool EDGES, bool IN_ROWS, class S, class K>
 DEVICE void cover(const S& source, const K& sink, int first, int end, int block_row)
@@ -107,15 +108,15 @@ DEVICE void cover(const S& source, const K& sink, int first, int end, int block_
             edge(i % outer, top + i / outer);
         return;
     }
-    int column = first + (blockIdx.x - (EDGES && !IN_ROWS)) * blockDim.x + threadIdx.x;
+    int column = (IN_ROWS ? blockIdx.x * blockDim.x : first + (blockIdx.x - EDGES) * blockDim.x) + threadIdx.x;
     int y = (block_row * blockDim.y + threadIdx.y) * R;
     if (EDGES && IN_ROWS && column >= end) {
-        int tiles = (end - first + 31) & ~31;
+        int tiles = (end + 31) & ~31;
 #pragma unroll 1
-        for (unsigned i = column - first - tiles; i < outer * R; i += gridDim.x * blockDim.x - tiles)
+        for (unsigned i = column - tiles; i < outer * R; i += gridDim.x * blockDim.x - tiles)
             if (y + i % R < source.h) edge(i / R, y + i % R);
     }
-    if (column >= end || y >= source.h) return;
+    if ((EDGES && IN_ROWS && column < first) || column >= end || y >= source.h) return;
     Band<R, WHOLE> rows{WHOLE ? y : min(y, source.h - R)};
     auto tile = source.template read<N>(column * N, rows);
     EACH(r, R) if (WHOLE || rows[r] >= y) sink.write(column * N, rows[r], tile[r]);
