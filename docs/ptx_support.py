@@ -23,6 +23,9 @@ IRREGULAR = {
     "Stack": "`alloca`, `stacksave`, `stackrestore`",
     "Barriers": "`bar` and `barrier` with `.sync` or `.red`, for a whole block; `bar.warp.sync`",
     "Warp operations": "`shfl`, `vote`, `match`, `redux`, `activemask`, `elect`",
+    "Tensor cores": "`wmma` and `mma` on `f16`, `bf16`, `tf32`, `f64`, `s8` and `u8`, but not sparse, nor "
+    "`m8n8k4` on `f16`; `ldmatrix` and `stmatrix` for `m8n8`. Each product is added with one rounding, so a "
+    "sum's last bits can differ from a GPU's",
     "Cooperative groups": "Blocks, tiles of any size and partitions, with `%reserved_smem_offset_1`",
     "Special registers": "`%tid`, `%ntid`, `%ctaid`, `%nctaid`, `%laneid`, `%lanemask_*`, `%warpid`, "
     "`%nwarpid`, `%smid`, `%nsmid`, `%gridid`, `%dynamic_smem_size`; `%clock*` and `%globaltimer*`, which "
@@ -61,8 +64,8 @@ _TEMPLATE = """\
 
 <!-- Written by docs/ptx_support.py from its own lists and the driver's tables. Do not edit. -->
 
-An instruction, modifier or type that this page does not list is a `ProgramError` when the program loads,
-with its name and line.
+An instruction, modifier or type that this page does not list is a `ProgramError` when its kernel is called,
+with its name and line. The file's other kernels run.
 
 ## Memory, control flow and cooperation
 

@@ -88,7 +88,7 @@ class Global(NamedTuple):
 
 
 class Manifest(NamedTuple):
-    """What `load` needs to know about a module, once all its kernels have passed translation."""
+    """What `load` needs to know about a module."""
 
     parameters: dict[str, list[int]]
     """For each kernel, its parameters' offsets and then their end."""

@@ -1,8 +1,9 @@
-"""What the cpu driver cannot run, it refuses at load, by name and line."""
+"""What the cpu driver cannot run, it refuses when the kernel is called, by name and line."""
 
 import shutil
 import subprocess
 
+import numpy as np
 import pytest
 
 import yarpgpu
@@ -29,8 +30,9 @@ def cpu():
     [
         ("tex.2d.v4.f32.f32 {f0, f1, f2, f3}, [d, {f0, f1}];", "textures and surfaces need a GPU"),
         ("sust.b.1d.b32.trap [d, {r0}], {r1};", "textures and surfaces need a GPU"),
-        ("wmma.load.a.sync.aligned.row.m8n8k32.s4 {r0}, [d];", "tensor cores need a GPU"),
-        ("ldmatrix.sync.aligned.m8n8.x1.b16 {r0}, [d];", "tensor cores need a GPU"),
+        ("wmma.load.a.sync.aligned.row.m8n8k32.s4 {r0}, [d];", "m8n8k32"),
+        ("ldmatrix.sync.aligned.m8n8.x2.b16 {r0}, [d];", "does not fit its shape"),
+        ("wgmma.fence.sync.aligned;", "tensor core instructions need a GPU"),
         ("mov.u32 r0, %envreg1;", "grid-wide synchronisation needs a GPU"),
         ("call.uni cudaLaunchDeviceV2, ();", "device-side launches"),
         ("barrier.cluster.arrive;", "clusters"),
@@ -49,11 +51,25 @@ def cpu():
     ],
 )
 def test_ptx(cpu, statement, reason):
+    program = cpu.compile(TEMPLATE.format(statement))
+    refused = program["space::refused"]
     with pytest.raises(yarpgpu.ProgramError) as caught:
-        cpu.compile(TEMPLATE.format(statement))
+        refused(grid=1, block=1)
     spelling = statement.split()[0].rstrip(";")
     assert f":8: the cpu driver cannot run `{spelling}` in space::refused: " in str(caught.value)
     assert reason in str(caught.value)
+
+
+def test_the_rest_of_the_file_runs(cpu, compile_on):
+    source = """__global__ void fine(int* out) { out[0] = 7; }
+    __global__ void odd(int* out) {
+        asm volatile("bar.arrive 1, 64;");
+    }"""
+    program, out = compile_on(cpu, source), np.zeros(1, np.int32)
+    with pytest.raises(yarpgpu.ProgramError, match=r":3\): the cpu driver cannot run `bar.arrive` in odd: "):
+        program["odd"](out, grid=1, block=1)
+    program["fine"](out, grid=1, block=1)
+    assert out[0] == 7
 
 
 @pytest.mark.parametrize("option", ["-lineinfo", "-G"])
@@ -64,13 +80,4 @@ def test_grid_sync_as_nvcc_builds_it(cpu, tmp_path, option):
     __global__ void wait() { cooperative_groups::this_grid().sync(); }""")
     subprocess.run([nvcc, "-ptx", option, source], cwd=tmp_path, check=True)
     with pytest.raises(yarpgpu.ProgramError, match="in wait: grid-wide synchronisation needs a GPU"):
-        cpu.load(source.with_suffix(".ptx"))
-
-
-def test_the_message_gives_the_line_of_the_source(cpu, compile_on):
-    source = """__global__ void sample(cudaTextureObject_t image, float* out) {
-        out[0] = 0;
-        out[1] = tex2D<float>(image, 0.5f, 0.5f);
-    }"""
-    with pytest.raises(yarpgpu.ProgramError, match=r":3\): the cpu driver cannot run `tex.2d.*` in sample: "):
-        compile_on(cpu, source)
+        cpu.load(source.with_suffix(".ptx"))["wait"](grid=1, block=1)

@@ -12,6 +12,8 @@ from yarpgpu.program.containers import fatbin, portable
 from yarpgpu.program.containers.elf import Elf
 from yarpgpu.program.sources.architecture import Architecture
 from yarpgpu.program.sources.source import gather
+from yarpgpu_cpu.translate.kernel import graph_of
+from yarpgpu_cpu.translate.manifest import survey
 
 HERE = Path(__file__).parent
 PTX = (HERE / "sample.ptx").read_bytes()
@@ -68,3 +70,9 @@ def portable_with(document):
     data = Elf(cubin(), "sample").with_section(portable.SECTION, b"YARPGPU\0\1\0\0\0\0\0\0\0" + document)
     at = Elf(data, "sample").sections[portable.SECTION].offset + 12
     return data[:at] + struct.pack("<I", portable._checksum(data, at)) + data[at + 4 :]
+
+
+def translate_all(module):
+    survey(module)
+    for kernel in module.kernels:
+        graph_of(module, kernel)

@@ -19,7 +19,6 @@ from yarpgpu.program.load import Recipe
 from yarpgpu.program.sources.source import gather
 from yarpgpu.program.sources.text import assemble
 from yarpgpu.ptx.parser import parse
-from yarpgpu_cpu.translate.manifest import survey
 
 CPU, GPU = Target(("ptx",), "cpu"), Target(("cubin", "ptx"), "sm_90")
 HEAD = ".version 7.8\n.target sm_75\n.address_size 64\n"
@@ -80,7 +79,7 @@ def _ptx(text):
 
 
 def _on_cpu(text):
-    return lambda: survey(parse(text, "k.ptx"))
+    return lambda: samples.translate_all(parse(text, "k.ptx"))
 
 
 def _source(folder, text, **headers):

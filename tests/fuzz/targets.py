@@ -28,7 +28,6 @@ from yarpgpu.ptx.parser import parse
 from yarpgpu_cpu.binary import Variant
 from yarpgpu_cpu.compiler import make_plan
 from yarpgpu_cpu.emit.kernel import emit
-from yarpgpu_cpu.translate.manifest import survey
 
 CPU, GPU = Device(("ptx",), "cpu"), Device(("cubin", "ptx"), "sm_90")
 _TOKEN = re.compile(rb'"[^"\n]*"|[\w$%]+|\s+|.', re.DOTALL)
@@ -113,13 +112,13 @@ def ini(data):
 def module(data):
     """What `load` does with PTX for the cpu driver."""
     describe(_text(data), "fuzzed")
-    survey(parse(_text(data), "fuzzed"))
+    samples.translate_all(parse(_text(data), "fuzzed"))
 
 
 def kernel(data):
     """What passes `load` must become valid LLVM IR at its first launch."""
     parsed = parse(_text(data), "fuzzed")
-    survey(parsed)
+    samples.translate_all(parsed)
     for function in parsed.kernels:
         variant = Variant(function.name, (64, 1, 1), (0,), True, True, fast=len(data) % 4 > 0)
         text, _ = emit(make_plan(parsed, variant), converts_half=True)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any, Literal
 
 from yarpgpu.driver import CPU_OPERATIONS
-from yarpgpu.ptx.syntax import Instruction, Module, Variable
+from yarpgpu.ptx.syntax import TYPE_BITS, Instruction, Module, Variable
 from yarpgpu_cpu import addresses
 from yarpgpu_cpu.graph import Atom, BasicBlock, Const, FlowGraph, MemoryAccess, Op, Var, Window, const
-from yarpgpu_cpu.instructions import Unsupported
+from yarpgpu_cpu.instructions import Unsupported, look_up
 
 _RESERVED_BYTES = 288
 
@@ -45,6 +45,12 @@ class Assembler:
 
     def compare(self, relation: str, a: Atom, b: int) -> Var:
         return self.value("icmp", 1, a, const(a.bits, b), detail=relation)
+
+    def compute(self, spelling: str, *args: Atom) -> Var:
+        """The first result of a pure PTX instruction, such as "fma.rn.f32"."""
+        opcode, *modifiers = spelling.split(".")
+        lowering = look_up(opcode, tuple(modifiers))
+        return self.emit("table", [TYPE_BITS[type_] for type_ in lowering.results], list(args), lowering)[0]
 
     def move(self, register: Var, value: Atom) -> None:
         self.block.ops.append(Op("move", [register], [value]))

@@ -1,7 +1,7 @@
 """Pass: turn a PTX kernel and all the functions that it calls into one graph over registers.
 
 Assumes only that the PTX has been parsed. Sets `plan.kernel`, in which every instruction is decoded and no
-call remains. `load` runs the same translation as its check, so an unsupported instruction is refused there.
+call remains. An unsupported instruction is refused here, so only the launches of its own kernel fail.
 """
 
 from __future__ import annotations
@@ -16,14 +16,15 @@ from yarpgpu_cpu.graph import Atom, BasicBlock, FlowGraph, MemoryAccess, Var, al
 from yarpgpu_cpu.instructions import Unsupported, look_up_instruction
 from yarpgpu_cpu.plan import KernelPlan
 from yarpgpu_cpu.runtime.layout import STACK_NAME
-from yarpgpu_cpu.translate import memory, subroutines, sync
+from yarpgpu_cpu.translate import matrices, memory, subroutines, sync
 from yarpgpu_cpu.translate.assembler import Assembler
 from yarpgpu_cpu.translate.callgraph import CallGraph
 from yarpgpu_cpu.translate.frames import CallFrame, Pieces
+from yarpgpu_cpu.translate.manifest import parameter_layout
 from yarpgpu_cpu.translate.subroutines import CallSite, Subroutine
 from yarpgpu_cpu.translate.support import LIBRARY, refusal
 
-_DECODERS = memory.DECODERS | sync.DECODERS
+_DECODERS = memory.DECODERS | sync.DECODERS | matrices.DECODERS
 _CONTROL = {"bra", "brx", "call", "ret", "exit", "trap", "brkpt"}
 
 
@@ -36,8 +37,7 @@ def translate(plan: KernelPlan) -> None:
 
 def graph_of(module: Module, function: Function) -> FlowGraph:
     """Raises a ProgramError that names the first instruction that the driver lacks, and its line."""
-    offsets = syntax.lay_out(function.parameters)
-    code = Assembler(module, function.name, offsets[-1] + function.parameters[-1].size if offsets else 0)
+    code = Assembler(module, function.name, parameter_layout(function)[-1])
     try:
         if (code.parameters.size or 0) > addresses.MAX_WINDOW_BYTES:
             raise Unsupported("its parameters take more memory than a kernel may have")

@@ -1,4 +1,4 @@
-"""Checks a module at load, and lists its parameters and variables."""
+"""Lists a module's parameters and variables, at load."""
 
 from __future__ import annotations
 
@@ -7,15 +7,16 @@ from yarpgpu.ptx import syntax
 from yarpgpu_cpu import addresses
 from yarpgpu_cpu.binary import Global, Manifest
 from yarpgpu_cpu.translate.frames import literal, variable_key
-from yarpgpu_cpu.translate.kernel import graph_of
+
+
+def parameter_layout(kernel: syntax.Function) -> list[int]:
+    """The parameters' offsets, and then their end."""
+    offsets = syntax.lay_out(kernel.parameters)
+    return [*offsets, offsets[-1] + kernel.parameters[-1].size if offsets else 0]
 
 
 def survey(module: syntax.Module) -> Manifest:
-    """Raises a ProgramError for the first instruction that the driver lacks."""
-    parameters = {
-        kernel.name: [*syntax.lay_out(kernel.parameters), graph_of(module, kernel).windows[0].size or 0]
-        for kernel in module.kernels
-    }
+    parameters = {kernel.name: parameter_layout(kernel) for kernel in module.kernels}
     declared = dict(module.variables)
     for function in module.functions.values():
         declared |= {variable_key(function, name): variable for name, variable in function.variables.items()}

@@ -9,7 +9,7 @@ LIBRARY = {"vprintf": 2, "malloc": 1, "__cuda_syscall_aligned_malloc": 2, "free"
 
 NEED_A_GPU = {
     "textures and surfaces": ("tex", "tld4", "txq", "istypep", "suld", "sust", "sured", "suq"),
-    "tensor cores": ("wmma", "mma", "wgmma", "tcgen05", "ldmatrix", "stmatrix", "movmatrix"),
+    "the other tensor core instructions": ("wgmma", "tcgen05", "movmatrix"),
     "clusters and asynchronous barriers": ("mbarrier", "mapa", "getctarank", "multimem"),
 }
 

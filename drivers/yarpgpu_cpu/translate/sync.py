@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from yarpgpu.ptx.syntax import TYPE_BITS, Instruction
 from yarpgpu_cpu.graph import Atom, Collective, Const
-from yarpgpu_cpu.instructions import Unsupported, look_up
+from yarpgpu_cpu.instructions import Unsupported
 from yarpgpu_cpu.translate.frames import CallFrame
 from yarpgpu_cpu.translate.memory import allow, operands
 
@@ -76,7 +76,7 @@ def _elect(frame: CallFrame, instruction: Instruction) -> None:
     destination, mask = operands(instruction, 2)
     ballot = Collective("vote", "ballot")
     members = code.value("warp", 32, Const(1, 1), frame.read(mask, "b32"), detail=ballot)
-    leader = code.value("table", 32, members, detail=look_up("bfind", ("u32",)))
+    leader = code.compute("bfind.u32", members)
     elected = code.compare("eq", code.binary("xor", leader, frame.symbol("%laneid")), 0)
     frame.write_all(destination, [leader, elected], ("b32", "pred"))
 

@@ -1,4 +1,5 @@
-// Warp matrix functions, for half, bfloat16 and 8-bit integers, in the shapes 16x16x16, 32x8x16 and 8x32x16.
+// Warp matrix functions, for half, bfloat16 and 8-bit integers, in the shapes 16x16x16, 32x8x16 and 8x32x16,
+// and for tf32 in 16x16x8.
 #pragma once
 #include "cuda_bf16.h"
 
@@ -8,6 +9,7 @@ struct matrix_b;
 struct accumulator;
 struct row_major { enum { __is_by_column }; };
 struct col_major { enum { __is_by_column = 1 }; };
+namespace precision { struct tf32; }
 enum layout_t { mem_row_major, mem_col_major };
 
 template <class Use, int m, int n, int k, class T, class Layout = void> struct fragment;
@@ -21,28 +23,31 @@ template <class T, int count> __Y_METHOD void fill_fragment(__y_elements<T, coun
 }
 
 // Clang's builtins take registers as arrays of Word, and a layout only as a literal.
-#define __Y_FACTOR(use, m, n, T, count, load) \
-    template <class Layout> struct fragment<use, m, n, 16, T, Layout> : __y_elements<T, count> {}; \
-    template <class Layout> __Y_METHOD void load_matrix_sync(fragment<use, m, n, 16, T, Layout>& f, const T* p, unsigned stride) { \
+#define __Y_FACTOR_OF(use, m, n, k, Kind, T, count, load) \
+    template <class Layout> struct fragment<use, m, n, k, Kind, Layout> : __y_elements<T, count> {}; \
+    template <class Layout> __Y_METHOD void load_matrix_sync(fragment<use, m, n, k, Kind, Layout>& f, const T* p, unsigned stride) { \
         Layout::__is_by_column ? load((int*)f.x, (const int*)p, stride, 1) : load((int*)f.x, (const int*)p, stride, 0); \
     }
-#define __Y_SUM(m, n, T) fragment<accumulator, m, n, 16, T>
-#define __Y_ACCUMULATOR(m, n, T, Word, load, store) \
-    template <> struct __Y_SUM(m, n, T) : __y_elements<T, 8> {}; \
-    __Y_DEVICE void load_matrix_sync(__Y_SUM(m, n, T)& f, const T* p, unsigned stride, layout_t layout) { \
+#define __Y_SUM(m, n, k, T) fragment<accumulator, m, n, k, T>
+#define __Y_ACCUMULATOR_OF(m, n, k, T, Word, load, store) \
+    template <> struct __Y_SUM(m, n, k, T) : __y_elements<T, 8> {}; \
+    __Y_DEVICE void load_matrix_sync(__Y_SUM(m, n, k, T)& f, const T* p, unsigned stride, layout_t layout) { \
         layout ? load((Word*)f.x, (const Word*)p, stride, 1) : load((Word*)f.x, (const Word*)p, stride, 0); \
     } \
-    __Y_DEVICE void store_matrix_sync(T* p, const __Y_SUM(m, n, T)& f, unsigned stride, layout_t layout) { \
+    __Y_DEVICE void store_matrix_sync(T* p, const __Y_SUM(m, n, k, T)& f, unsigned stride, layout_t layout) { \
         layout ? store((Word*)p, (Word*)f.x, stride, 1) : store((Word*)p, (Word*)f.x, stride, 0); \
     }
 #define __Y_STEP(multiply, D, C, layouts) \
     if (2 * A::__is_by_column + B::__is_by_column == layouts) \
         multiply((D*)d.x, (const int*)a.x, (const int*)b.x, (const C*)c.x, layouts, 0);
-#define __Y_MULTIPLY(m, n, T, Out, D, In, C, multiply) \
-    template <class A, class B> __Y_METHOD void mma_sync(__Y_SUM(m, n, Out)& d, const fragment<matrix_a, m, n, 16, T, A>& a, \
-                                                         const fragment<matrix_b, m, n, 16, T, B>& b, const __Y_SUM(m, n, In)& c) { \
+#define __Y_MULTIPLY_OF(m, n, k, T, Out, D, In, C, multiply) \
+    template <class A, class B> __Y_METHOD void mma_sync(__Y_SUM(m, n, k, Out)& d, const fragment<matrix_a, m, n, k, T, A>& a, \
+                                                         const fragment<matrix_b, m, n, k, T, B>& b, const __Y_SUM(m, n, k, In)& c) { \
         __Y_STEP(multiply, D, C, 0) __Y_STEP(multiply, D, C, 1) __Y_STEP(multiply, D, C, 2) __Y_STEP(multiply, D, C, 3) \
     }
+#define __Y_FACTOR(use, m, n, T, ...) __Y_FACTOR_OF(use, m, n, 16, T, T, __VA_ARGS__)
+#define __Y_ACCUMULATOR(m, n, ...) __Y_ACCUMULATOR_OF(m, n, 16, __VA_ARGS__)
+#define __Y_MULTIPLY(m, n, ...) __Y_MULTIPLY_OF(m, n, 16, __VA_ARGS__)
 #define __Y_SHAPES(kind) kind(16, 16, m16n16k16) kind(32, 8, m32n8k16) kind(8, 32, m8n32k16)
 
 #define __Y_HALVES(m, n, shape) \
@@ -72,5 +77,15 @@ __Y_SHAPES(__Y_BYTES)
 #endif
 #if __CUDA_ARCH__ >= 800
 __Y_SHAPES(__Y_BFLOATS)
+
+__Y_DEVICE float __float_to_tf32(float x) {
+    unsigned rounded;
+    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(rounded) : "f"(x));
+    return __uint_as_float(rounded);
+}
+__Y_FACTOR_OF(matrix_a, 16, 16, 8, precision::tf32, float, 4, __mma_tf32_m16n16k8_ld_a)
+__Y_FACTOR_OF(matrix_b, 16, 16, 8, precision::tf32, float, 4, __mma_tf32_m16n16k8_ld_b)
+__Y_ACCUMULATOR_OF(16, 16, 8, float, float, __mma_tf32_m16n16k8_ld_c, __mma_m16n16k8_st_c_f32)
+__Y_MULTIPLY_OF(16, 16, 8, precision::tf32, float, float, float, float, __mma_tf32_m16n16k8_mma_f32)
 #endif
 } }
