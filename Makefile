@@ -4,7 +4,7 @@ PYTHON ?= python3
 VENV ?= .venv
 # The extra that brings NVRTC: cu13, or cu12 for a driver older than 580.
 CUDA ?= cu13
-# Optional parts for `make test`, as in WITH=opencl,opengl,video,ray,ros. The tests of the others skip.
+# Optional parts for `make test`, as in WITH=opencl,opengl,video,ray,ros,preview. The tests of the others skip.
 WITH ?=
 BIN := $(VENV)/bin
 BENCHMARKS ?= command cpu_kernels cpu_overheads cpu_vision finding gpu_bounds gpu_execute gpu_launch gpu_examples \

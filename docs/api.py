@@ -34,6 +34,7 @@ MODULES = {
     "yarpgpu.flow": (),
     "yarpgpu.yarp": (),
     "yarpgpu.ros": (),
+    "yarpgpu.preview": (),
     "yarpgpu.ray": (),
     "yarpgpu.program": ("build",),
     "yarpgpu.testing": (),

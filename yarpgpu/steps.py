@@ -15,8 +15,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from yarpgpu.base.pixels import PIXEL_TYPES
 from yarpgpu.compute.chain import Operation
-from yarpgpu.compute.program import AnyProgram
+from yarpgpu.compute.program import AnyProgram, state_of
 from yarpgpu.errors import ArgumentError, Error
 from yarpgpu.media.images import read_image
 from yarpgpu.program.files import shipped_names
@@ -26,6 +29,7 @@ _QUOTED = re.compile(r"""\s*("[^"]*"|'[^']*')""")
 _KEYWORD = re.compile(r"\s*([A-Za-z_][\w-]*)\s*=(.*)", re.DOTALL)
 _SIZE = re.compile(r"\s*([0-9]{1,9}) *[xX\u00d7] *([0-9]{1,9})\s*")
 _LONGEST = 10_000
+_MOST_SHOWN = 256
 
 
 class ChainStep(NamedTuple):
@@ -92,6 +96,20 @@ def signature_of(name: str) -> str:
 
 def chained(programs: Sequence[AnyProgram]) -> AnyProgram:
     return functools.reduce(operator.or_, programs)
+
+
+def encoding_after(programs: Sequence[AnyProgram], encoding: str | None, number: int = 0) -> str | None:
+    """That of a chain's result, such as "bgr", for a frame in this one. `number` counts the results."""
+    for program in programs:
+        if isinstance(program, Operation):
+            encoding = program.encoding_after(encoding)
+        elif not number and (
+            declared := state_of(program).fragment.output_type(PIXEL_TYPES.get(encoding or ""))
+        ):
+            encoding = declared.encoding
+        elif encoding not in ("bgr", "bgra"):
+            encoding = None
+    return encoding
 
 
 def parse_steps(text: str, folder: Path = Path()) -> list[ChainStep]:
@@ -184,18 +202,34 @@ def _ends_of_values(text: str, at: int) -> list[int]:
     return []
 
 
+def literal(text: str) -> Any:
+    """A Python literal, or else the text itself."""
+    if len(text) > _LONGEST:
+        raise ArgumentError(f"the value has over {_LONGEST} characters; keep tables in .npy files")
+    if _QUOTED.fullmatch(text := text.strip()):
+        return text[1:-1]
+    with (
+        contextlib.suppress(ValueError, TypeError, SyntaxError, MemoryError, RecursionError),
+        warnings.catch_warnings(),
+    ):
+        warnings.simplefilter("ignore")
+        return ast.literal_eval(re.sub(r"(?<![\w.])0+(?=[0-9])", "", text))
+    return {"true": True, "false": False, "none": None}.get(text.lower(), text)
+
+
+def as_plain(value: Any) -> Any:
+    """A parameter's value as numbers, text and lists of them. None for a large table or any other object."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist() if value.size <= _MOST_SHOWN else None
+    if isinstance(value, list | tuple):
+        items = [*map(as_plain, value)]
+        return None if None in items else items
+    return value if isinstance(value, int | float | str) else None
+
+
 def _value(name: str, text: str, folder: Path) -> Any:
-    """A Python literal, or else the text itself. A calibration and a .npy file are read."""
-    value: Any = {"true": True, "false": False, "none": None}.get(text.lower(), text)
-    if _QUOTED.fullmatch(text):
-        value = text[1:-1]
-    elif name != "calibration":
-        with (
-            contextlib.suppress(ValueError, TypeError, SyntaxError, MemoryError, RecursionError),
-            warnings.catch_warnings(),
-        ):
-            warnings.simplefilter("ignore")
-            value = ast.literal_eval(re.sub(r"(?<![\w.])0+(?=[0-9])", "", text))
+    """A literal. A calibration and a .npy file are read."""
+    value = text if name == "calibration" and not _QUOTED.fullmatch(text) else literal(text)
     if isinstance(value, str) and name == "calibration":
         from yarpgpu.vision import Calibration
 

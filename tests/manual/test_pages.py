@@ -18,7 +18,14 @@ import yarpgpu
 
 # They start servers, so tests/network runs them, in a namespace that has only loopback.
 NETWORKED = {"yarp", "ray"}
-MODULES = {"clang": "ziglang", "video": "av", "ros": "rosbags", "torch": "torch", "cupy": "cupy"}
+MODULES = {
+    "clang": "ziglang",
+    "video": "av",
+    "ros": "rosbags",
+    "preview": "aiohttp",
+    "torch": "torch",
+    "cupy": "cupy",
+}
 
 
 @functools.cache

@@ -12,14 +12,15 @@ from typing import Any
 import click
 
 import yarpgpu
-from yarpgpu.cli.common.arguments import parse_seconds, parse_size
+from yarpgpu.cli.common.arguments import parse_seconds, parse_size, parse_speed
 from yarpgpu.cli.common.options import ChainCommand, checked, load_recipe
 from yarpgpu.cli.common.recipe import Option, Recipe
 from yarpgpu.cli.common.report import Failures, progress
 from yarpgpu.cli.common.signals import Signals
-from yarpgpu.cli.runs import stills
+from yarpgpu.cli.common.watching import Watching
+from yarpgpu.cli.runs import bags, stills
 from yarpgpu.cli.runs.inputs import point_to_kit
-from yarpgpu.cli.runs.jobs import Choices, Clip, Job, Needs, plan
+from yarpgpu.cli.runs.jobs import Choices, Clip, Job, Needs, is_given, plan
 from yarpgpu.dev.polydriver import as_property
 from yarpgpu.errors import ArgumentError, DeviceError, Error
 from yarpgpu.media import files
@@ -43,14 +44,17 @@ def _parse_rate(text: str) -> Any:
     "outputs",
     metavar="OUTPUT",
     multiple=True,
-    help="An image, a video, or a folder. Several results get numbers, unless each has its own -o.",
+    help="An image, a video, a bag or a folder. Several results get numbers, unless each has its own -o.",
 )
 @click.option("--input-size", callback=checked(parse_size), metavar="WxH", help="The size of raw frames.")
 @click.option(
     "--input-step", type=click.IntRange(1), metavar="N", help="The bytes in a padded row of raw frames."
 )
 @click.option(
-    "--format", "kind", metavar="SUFFIX", help="In a folder: png, npy, mp4... Default: as each input."
+    "--format",
+    "kind",
+    metavar="SUFFIX",
+    help="In a folder: png, npy, mp4..., or mcap or db3 for a ROS 2 bag. Default: as each input.",
 )
 @click.option("--skip-existing", is_flag=True, help="Leave the results that exist already.")
 @click.option(
@@ -79,7 +83,11 @@ def _parse_rate(text: str) -> Any:
     metavar="RATE",
     help="The rate of a camera, or of images that become a video (30). 30000/1001 works too.",
 )
-@click.option("--codec", metavar="NAME", help="FFmpeg's encoder, such as libx265 or the lossless ffv1.")
+@click.option(
+    "--codec",
+    metavar="NAME",
+    help="FFmpeg's encoder, such as libx265 or the lossless ffv1. For a bag: jpeg, png or compressedDepth.",
+)
 @click.option("--crf", type=click.IntRange(0, 63), metavar="N", help="The encoder's loss: lower is better.")
 @click.option("--skip-damaged", is_flag=True, help="Take what can be decoded of a damaged video.")
 @click.option("--deinterlace", is_flag=True, help="Make whole frames of an interlaced video.")
@@ -87,37 +95,54 @@ def _parse_rate(text: str) -> Any:
     "--camera-size", callback=checked(parse_size), metavar="WxH", help="The size to ask a camera for."
 )
 @click.option("--camera-format", metavar="NAME", help="The format to ask a camera for, such as mjpeg.")
+@click.option(
+    "--topic",
+    "topics",
+    metavar="NAME",
+    multiple=True,
+    help="A bag's image topic, if it has several. Give one for each input of the program.",
+)
+@click.option("--output-topic", metavar="NAME", help="The topic in a new bag. Default: as the input.")
+@click.option("--loop", is_flag=True, help="Play the input again and again, until Ctrl-C.")
+@click.option(
+    "--speed",
+    metavar="X",
+    help="Play the input at X times its own pace. A program that has a parameter speed gets this instead.",
+)
 def command(
     program: str,
     inputs: tuple[str, ...],
     outputs: tuple[str, ...],
     device: str | Path,
     options: list[Option],
+    watching: Watching,
+    speed: str | None,
     **keywords: Any,
 ) -> None:
-    """Run programs on images, folders, videos or a camera.
+    """Run programs on images, folders, videos, ROS bags or a camera.
 
     PROG is a file, a shipped program's name such as bw, an operation such as 'median(5)', or a chain such as
     gaussian,sobel or 'convert(nv12, rgb) | letterbox(640, 640) | mine.cu'. A program with two inputs runs on
     each frame and the next or, given two folders or videos, on the frames that match.
 
-    `yarpgpu run PIPELINE.ini` runs a whole pipeline.
+    `yarpgpu run PIPELINE.ini` runs a whole pipeline. `yarpgpu run edge.cu clip.mp4 --loop --preview` needs no
+    -o, and shows each edit of edge.cu as it is saved.
     """
-    chosen, failures = Choices(**keywords), Failures()
+    chosen, failures = Choices(speed=None, **keywords), Failures()
     with Signals(patient=chosen.ray is not None) as signals:
         if program.lower().endswith(".ini"):
             from yarpgpu.cli.runs.pipeline import run_pipeline
 
-            if any(
-                map(_is_given, (*inputs, *outputs, *options, *chosen._replace(frames=None, seconds=None)))
-            ):
+            others = chosen._replace(frames=None, seconds=None, loop=False)
+            if any(map(is_given, (*inputs, *outputs, *options, *others))):
                 raise click.UsageError(
-                    f"a pipeline takes only --device, --frames and --seconds; put the rest in {program}"
+                    "a pipeline takes only --device, --frames, --seconds, --loop, --speed, --preview and "
+                    f"--trace; put the rest in {program}"
                 )
             source = click.get_current_context().get_parameter_source("device")
             given = None if source is click.core.ParameterSource.DEFAULT else device
-            run_pipeline(Path(program), given, chosen.frames, chosen.seconds, failures, signals)
-        elif not inputs or not outputs:
+            run_pipeline(Path(program), given, _paced(chosen, speed), watching, failures, signals)
+        elif not inputs or not (outputs or watching.is_on):
             raise click.UsageError(
                 "Missing option '-o' / '--output'." if inputs else "Missing argument 'INPUT...'."
             )
@@ -125,18 +150,53 @@ def command(
             raise click.UsageError("an INPUT or the OUTPUT is empty; give a path")
         else:
             with _open(device, chosen.ray) as gpu:
-                recipe = load_recipe(gpu, program, options, chosen.flags)
+                paths = [Path(name) for name in inputs]
+                recipe, chosen = _load(gpu, program, options, paths[0], chosen, speed)
                 _log.info("running %s on %s: %s", recipe.name, gpu.name, gpu.capabilities.description)
-                work = _plan(recipe, inputs, outputs, chosen)
-                if work:
-                    point_to_kit(recipe, work[0].inputs[0])
-                _run_jobs(
-                    gpu, recipe, [job for job in work if isinstance(job, Job)], device, chosen, failures
-                )
-                clips = [clip for clip in work if isinstance(clip, Clip)]
-                _run_clips(gpu, recipe, clips, chosen, failures, signals)
+                if watching.is_on or _is_played(paths, outputs, chosen):
+                    from yarpgpu.cli.runs.played import play
+
+                    play(gpu, recipe, paths, outputs, chosen, watching, failures, signals)
+                else:
+                    work = _plan(recipe, inputs, outputs, chosen)
+                    if work:
+                        point_to_kit(recipe, work[0].inputs[0])
+                    jobs = [job for job in work if isinstance(job, Job)]
+                    _run_jobs(gpu, recipe, jobs, device, chosen, failures)
+                    clips = [clip for clip in work if isinstance(clip, Clip)]
+                    _run_clips(gpu, recipe, clips, chosen, failures, signals)
     if failures.any:
         raise click.exceptions.Exit(1)
+
+
+def _load(
+    gpu: yarpgpu.IGPUDevice,
+    program: str,
+    options: list[Option],
+    first: Path,
+    chosen: Choices,
+    speed: str | None,
+) -> tuple[Recipe, Choices]:
+    camera = bags.camera_of(first, next(iter(chosen.topics), None), "--topic")
+    if speed is not None:
+        with contextlib.suppress(click.UsageError):  # No step has a parameter of that name.
+            own = [*options, Option(None, "speed", speed)]
+            return load_recipe(gpu, program, own, chosen.flags, camera), chosen
+    return load_recipe(gpu, program, options, chosen.flags, camera), _paced(chosen, speed)
+
+
+def _paced(chosen: Choices, speed: str | None) -> Choices:
+    try:
+        return chosen if speed is None else chosen._replace(speed=parse_speed(speed))
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="'--speed'") from None
+
+
+def _is_played(inputs: Sequence[Path], outputs: Sequence[str], chosen: Choices) -> bool:
+    """Whether the run needs a pipeline."""
+    asked = chosen.loop, chosen.speed, chosen.topics, chosen.output_topic
+    has_bag = any(bags.is_output(each, chosen.kind) for each in outputs) or any(map(bags.is_bag, inputs))
+    return has_bag or any(asked)
 
 
 def _open(device: str | Path, ray: str | None) -> yarpgpu.IGPUDevice:
@@ -151,8 +211,7 @@ def _open(device: str | Path, ray: str | None) -> yarpgpu.IGPUDevice:
 
 
 def _plan(recipe: Recipe, inputs: Sequence[str], outputs: Sequence[str], chosen: Choices) -> list[Job | Clip]:
-    is_data = recipe.ends_in("tensor", "histogram", "nms", "cloud", "sobel")
-    needs = Needs(recipe.input_count, recipe.output_count, recipe.takes_sequence, ".npy" if is_data else None)
+    needs = Needs(recipe.input_count, recipe.output_count, recipe.takes_sequence, recipe.usual_suffix)
     limited = bool(chosen.frames or chosen.seconds)
     work = plan([Path(name) for name in inputs], outputs, needs, chosen.kind, limited)
     suffixes = {(getattr(job, "frame_suffix", None) or job.output.suffix).lower() for job in work}
@@ -164,7 +223,7 @@ def _plan(recipe: Recipe, inputs: Sequence[str], outputs: Sequence[str], chosen:
         )
     clips = [clip for clip in work if isinstance(clip, Clip)]
     has_camera = any(files.is_camera(path) for clip in clips if not clip.groups for path in clip.inputs)
-    for names, applies, what in (
+    chosen.check(
         (("frames", "seconds"), clips, "video"),
         (("skip_damaged", "deinterlace"), any(not clip.groups for clip in clips), "reading video"),
         (("codec", "crf"), any(clip.makes_video for clip in clips), "writing video"),
@@ -180,10 +239,7 @@ def _plan(recipe: Recipe, inputs: Sequence[str], outputs: Sequence[str], chosen:
             "raw files, such as .nv12, .yuv and .raw",
         ),
         (("ray",), not clips, "images and folders of them"),
-    ):
-        for name in names:
-            if _is_given(getattr(chosen, name)) and not applies:
-                raise ArgumentError(f"--{name.replace('_', '-')} is only for {what}; leave it out")
+    )
     for clip in (each for first in clips for each in (first, *first.others)):
         if not (clip.makes_video or clip.frame_suffix or files.is_raw(clip.output)) and (
             chosen.frames != 1 or files.is_video(clip.output)
@@ -208,10 +264,6 @@ def _folder_of(job: Job | Clip) -> Path:
     if isinstance(job, Clip) and job.frame_suffix:
         return job.output
     return (Path(os.path.realpath(job.output)) if job.output.is_symlink() else job.output).parent
-
-
-def _is_given(value: object) -> bool:
-    return value is not None and value is not False and value != ""
 
 
 def _stops_all(error: object) -> bool:

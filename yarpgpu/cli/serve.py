@@ -3,32 +3,32 @@
 from __future__ import annotations
 
 import contextlib
-import logging
 import threading
-from collections.abc import Callable
 from pathlib import Path
 
 import click
 
 import yarpgpu
-from yarpgpu.base.hostmemory import Array
 from yarpgpu.base.pixels import PIXEL_TYPES
 from yarpgpu.cli.common.options import ChainCommand, load_recipe
 from yarpgpu.cli.common.recipe import Layout, Option, Recipe
 from yarpgpu.cli.common.signals import Signals
-from yarpgpu.errors import ArgumentError, KernelFault
+from yarpgpu.cli.common.watching import Watching
+from yarpgpu.errors import ArgumentError
 from yarpgpu.media import yarp_bindings as bindings
 from yarpgpu.media import yarp_images as images
 from yarpgpu.media.images.encodings import plain
-from yarpgpu.yarp.ports import POLL_SECONDS, Receiver, Sender, check_name
-
-_log = logging.getLogger(__name__)
+from yarpgpu.yarp.module import Module
+from yarpgpu.yarp.ports import Receiver, Sender, check_name
+from yarpgpu.yarp.rpc import RpcPort
 
 
 @click.command("serve", cls=ChainCommand)
 @click.argument("program", metavar="PROG")
 @click.option(
-    "--name", metavar="/NAME", help="The ports are /NAME/in and /NAME/out. Default: as the program."
+    "--name",
+    metavar="/NAME",
+    help="The ports are /NAME/in, /NAME/out and /NAME/rpc. Default: as the program.",
 )
 @click.option("--strict", is_flag=True, help="Drop no image: wait for readers, and make senders wait.")
 def command(
@@ -39,6 +39,7 @@ def command(
     options: list[Option],
     input_type: str | None,
     flags: str,
+    watching: Watching,
 ) -> None:
     """Run programs on the images of a YARP port, until Ctrl-C, SIGTERM or SIGHUP.
 
@@ -46,6 +47,8 @@ def command(
     each image and the next. If the device's config fixes w or h, images of other sizes are dropped with a
     warning. Further results go to /NAME/out2 and so on. For a chain that takes any pixels, --input-type says
     which arrive; the default is rgb.
+
+    `yarp rpc /NAME/rpc` takes list, get, set, reload, stats, quit and help.
     """
     stop = threading.Event()
     bindings.load()
@@ -68,13 +71,17 @@ def command(
             port = f"{prefix}/out{number if senders else ''}"
             sender = Sender(port, kind, strict=strict, stopping=stop.is_set)
             senders.append(stack.enter_context(contextlib.closing(sender)))
+        watching.check_trace(Path(step.program) for step in recipe.steps)
+        module = Module(gpu, receiver, senders, recipe.stages(), recipe.sample_input(taken.pixel))
+        rpc = stack.enter_context(contextlib.closing(RpcPort(f"{prefix}/rpc", module, stop.set)))
         gives = (f"{each.name} gives {kind.pixel.name}" for each, kind in zip(senders, made, strict=True))
         click.echo(
             f"Serving {recipe.name} on {gpu.name}: {receiver.name} takes {taken.pixel.name}, "
-            f"and {', and '.join(gives)}",
+            f"and {', and '.join(gives)}. {rpc.name} takes commands",
             err=True,
         )
-        count = _serve(recipe, receiver, senders, stop.is_set, recovers=gpu.capabilities.recovers)
+        with watching.showing(module, {receiver.name: taken.pixel.name}) as report:
+            count = module.serve(stop.is_set, report, watch=watching.is_shown, trace=watching.trace)
     click.echo(f"Served {count} images, and skipped {receiver.skipped} to keep up", err=True)
 
 
@@ -96,37 +103,3 @@ def _kind_of(recipe: Recipe, given: str, number: int, layout: Layout) -> images.
             f"the result of {recipe.name} is no YARP image; end with a program that makes {images.NAMES}"
         )
     return kind
-
-
-def _serve(
-    recipe: Recipe, receiver: Receiver, senders: list[Sender], stopping: Callable[[], bool], *, recovers: bool
-) -> int:
-    """A plain loop, since a pipeline's rings hold one size. YARP's threads receive and send meanwhile."""
-    count, refused = 0, None
-    recent: list[Array] = []
-    while not stopping():
-        if (received := receiver.read(POLL_SECONDS)) is None:
-            continue
-        image = received.pixels
-        recent = [*(old for old in recent if old.shape == image.shape), image][-recipe.input_count :]
-        if len(recent) < recipe.input_count:
-            continue
-        try:
-            layouts = recipe.results_for(image.shape, image.dtype)
-        except ArgumentError as error:
-            if image.shape != refused:
-                _log.warning("%s drops images: %s", receiver.name, error)
-            refused = image.shape
-            continue
-        try:
-            outs = tuple(sender.prepare(*each) for sender, each in zip(senders, layouts, strict=True))
-            recipe(*recent, out=outs if len(outs) > 1 else outs[0])
-        except KernelFault as fault:
-            if not recovers:
-                raise
-            _log.warning("%s drops an image: %s", receiver.name, fault)
-            continue
-        for sender in senders:
-            sender.write(received.envelope, count, received.timestamp)
-        count += 1
-    return count

@@ -19,6 +19,7 @@ from yarpgpu.flow import Component, Frame
 from yarpgpu.flow.parts.checks import check_choice
 from yarpgpu.flow.stages.component import node_of
 from yarpgpu.flow.stages.recordings import catch_up, image_of, type_of_source
+from yarpgpu.media import files
 from yarpgpu.media.images import encodings
 from yarpgpu.ros import messages
 from yarpgpu.ros.messages import COMPRESSED, IMAGE, INFO, SECOND, BagStamp
@@ -84,6 +85,7 @@ class BagSink(Component):
 
     def start(self) -> None:
         self._writer.open()
+        files.unfinished[self._writer.abandon] = None
         self._is_in_step = True
 
     def process(self, *frames: Frame) -> None:
@@ -113,6 +115,7 @@ class BagSink(Component):
         try:
             catch_up(self, lambda: self._is_in_step)
         finally:
+            files.unfinished.pop(self._writer.abandon, None)
             self._writer.close(keep_empty=False)
         if control.failed and self._count:
             where = f"{self._writer.path} keeps the {self._count} frames so far"

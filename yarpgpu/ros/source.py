@@ -14,7 +14,7 @@ from yarpgpu.base.pixels import pixel_type
 from yarpgpu.errors import ArgumentError, ImageError
 from yarpgpu.flow.stages.component import node_of
 from yarpgpu.flow.stages.recordings import Recording
-from yarpgpu.media.images import encodings, recode
+from yarpgpu.media.images import Keep, encodings, recode
 from yarpgpu.media.images.failures import reading
 from yarpgpu.media.video import DEFAULT_RATE
 from yarpgpu.ros import messages
@@ -34,7 +34,7 @@ class BagSource(Recording[BagStamp]):
 
     Frames have the bag's own encoding, or are converted to a pixel `type`. A frame's `timestamp` is its
     header's stamp, and its `meta` is a BagStamp. `info` names the CameraInfo topic, if that is not the
-    `camera_info` beside `topic`. `frames`, `seconds`, `loop` and `speed` are as in VideoSource.
+    `camera_info` beside `topic`. `frames`, `seconds`, `loop`, `speed` and `exact` are as in VideoSource.
 
     It reads the first frame at once, and raises ImageError or ArgumentError. Later, a message that is
     unreadable or unlike the first leaves a gap in the sequence numbers, and damage ends the source. Each is
@@ -46,6 +46,8 @@ class BagSource(Recording[BagStamp]):
     """The frames' pixel type."""
     size: tuple[int, int]
     """The frames' width and height."""
+    rate: float
+    """The topic's mean frames a second."""
 
     def __init__(
         self,
@@ -58,6 +60,7 @@ class BagSource(Recording[BagStamp]):
         seconds: float | None = None,
         loop: bool = False,
         speed: float | None = None,
+        exact: bool = False,
         on_error: Callable[[ImageError], None] | None = None,
     ) -> None:
         super().__init__(path, type, frames, seconds, loop, speed)
@@ -73,10 +76,11 @@ class BagSource(Recording[BagStamp]):
         self._info = self._first(self._infos, parsed) if self._infos else None
 
         self._gap = self._mean_gap(sum(bag.counts[each] for each in self._images))
+        self.rate = float(1 / self._gap)
         # All topics of a bag loop with one period, so that they stay in step.
         most = max(count for each, count in bag.counts.items() if each.type in (IMAGE, COMPRESSED))
         self._period = Fraction(bag.nanoseconds, SECOND) + self._mean_gap(most)
-        self._wanted = self._pixel
+        self._wanted, self._keep = self._pixel, Keep(exact, exact)
         _, stamp = self._first(self._images, lambda record: self._picture(record, self._info))
         self._pixel = pixel_type(stamp.encoding)
         self.type, self.size = self._pixel.name, stamp.size
@@ -156,7 +160,7 @@ class BagSource(Recording[BagStamp]):
         size = encodings.check(array, pixel)
         if self._wanted and self._wanted != pixel:
             array, encoding = (
-                recode(array, pixel, self._wanted),
+                recode(array, pixel, self._wanted, self._keep),
                 messages.encoding_of(self._wanted, self._type),
             )
         header = message.header

@@ -6,6 +6,7 @@ import contextlib
 import os
 import sqlite3
 import tempfile
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -41,6 +42,7 @@ class BagWriter:
         self._is_sound = True
         """False once a write has failed part of the way."""
         self._temporaries = contextlib.ExitStack()
+        self._lock = threading.RLock()
 
     def open(self) -> None:
         refuse_existing(self.path)
@@ -89,7 +91,7 @@ class BagWriter:
             (topic, type, self._serialized(topic, type, fields, stamp, frame_id))
             for topic, type, fields in messages
         ]
-        with self._explaining():
+        with self._lock, self._explaining():
             self._make_room(sum(len(data) for *_, data in parts))
             self._is_sound = False
             for topic, type, data in parts:
@@ -102,8 +104,8 @@ class BagWriter:
             self._is_sound = True
 
     def close(self, *, keep_empty: bool = True) -> None:
-        writer, self._writer = self._writer, None
-        with self._explaining(), self._temporaries:
+        with self._lock, self._explaining(), self._temporaries:
+            writer, self._writer = self._writer, None
             if writer is None:
                 return
             try:
@@ -117,6 +119,14 @@ class BagWriter:
                     path.unlink()
                 if self._is_folder:
                     self.path.rmdir()
+
+    def abandon(self) -> None:
+        """Close it from another thread, as the process exits with a kernel that hangs. SQLite's connection
+        refuses that, but has committed every frame.
+        """
+        if self._lock.acquire(timeout=1):  # It is never released, so that no write follows.
+            with contextlib.suppress(ImageError):
+                self.close(keep_empty=False)
 
     def _make_room(self, size: int) -> None:
         """Take the room for a write and for closing, and give back that for the write."""

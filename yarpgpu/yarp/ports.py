@@ -39,9 +39,11 @@ class Received(NamedTuple):
     timestamp: float
     """The time of the envelope's Stamp, or else the time of arrival on YARP's clock."""
     type: str
+    arrival: float
+    """By `time.perf_counter`."""
 
 
-class _Port:
+class Port:
     """Opens and closes a port, and says why one does not open."""
 
     def __init__(self, name: str, port: Any) -> None:
@@ -74,7 +76,7 @@ class _Port:
             )
 
 
-class Receiver(_Port):
+class Receiver(Port):
     """Holds the newest image, or with `strict` makes the sender wait.
 
     A typed BufferedPort would be shorter, but it converts any pixels without a word, and ends the process on
@@ -92,7 +94,7 @@ class Receiver(_Port):
         self._changed = threading.Condition()
         self._closed = False
         self._said: set[str] = set()
-        self._reader = _port_reader(self._arrive)
+        self._reader = port_reader(self._arrive)
         port = yarp.Port()
         port.setReader(self._reader)
         super().__init__(name, port)
@@ -140,7 +142,8 @@ class Receiver(_Port):
                 "they are dropped. YUV needs an even width, and 4:2:0 has 3 rows for every 2 of the picture"
             )
             return
-        received = Received(recode(pixels, kind.carried, kind.pixel), envelope, timestamp, kind.pixel.name)
+        pixels = recode(pixels, kind.carried, kind.pixel)
+        received = Received(pixels, envelope, timestamp, kind.pixel.name, time.perf_counter())
         with self._changed:
             if self._strict:
                 self._changed.wait_for(lambda: self._closed or len(self._waiting) < _STRICT_BACKLOG)
@@ -187,7 +190,7 @@ class Receiver(_Port):
             _log.warning("%s", message)
 
 
-class Sender(_Port):
+class Sender(Port):
     """Sends in the background. A reader that is still busy misses an image, unless `strict` waits for it.
 
     The bindings have no BufferedPort for a FlexImage. Two such images take turns on a plain port, so there
@@ -262,7 +265,7 @@ def check_name(name: object) -> str:
     return name
 
 
-def _port_reader(arrive: Callable[[Any], None]) -> Any:
+def port_reader(arrive: Callable[[Any], None]) -> Any:
     def read(self: Any, connection: Any) -> bool:
         try:
             if connection.isValid():

@@ -3,13 +3,16 @@
 import contextlib
 import ctypes
 import itertools
+import json
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
 import threading
 import time
+import urllib.request
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +21,7 @@ import yarp
 from manual import pages
 from network.inside.yarp_objects import WIDTHS, floats, gray, mono_image, noise, rgb_image, rgb_pixels
 from patience import wait_until
+from PIL import Image
 
 from yarpgpu import ArgumentError, DeviceError, flow
 from yarpgpu.errors import SetupError
@@ -482,3 +486,75 @@ def test_the_manual(tmp_path, capfd):
     command = [sys.executable, pages.__file__, pages.ROOT / "docs/yarp.md", "yarp"]
     subprocess.run(command, cwd=tmp_path, timeout=300, check=True)
     assert "\n0 1.5\n" in capfd.readouterr().out
+
+
+def rpc(name, *commands):
+    """The replies that the real `yarp rpc` prints."""
+    text = "".join(f"{each}\n" for each in commands)
+    done = subprocess.run(["yarp", "rpc", name], input=text, capture_output=True, text=True, timeout=60)
+    return [each.strip() for each in re.split("Responses?:", done.stdout.replace(">>", ""))[1:]]
+
+
+def test_yarp_rpc_tunes_a_chain_while_it_serves(serve, port, tmp_path):
+    module = serve("flip(1) | gaussian(1) | threshold", "--name", "/t", "--trace", tmp_path / "t.json")
+    camera, viewer, picture = port(to="/t/in"), port(of="/t/out"), noise(7)
+
+    def check(axis, level, picture=picture):
+        write(camera, rgb_image(picture))
+        wanted = np.flip(picture, axis).sum(2) // 3 >= level
+        assert np.array_equal(rgb_pixels(read(viewer)[0])[..., 0], wanted * 255)
+
+    listed, level, helped = rpc("/t/rpc", "list", "get level", "help")
+    assert "(threshold (level int 128))" in listed and "(size int 1)" in listed
+    assert level == "[ok] 128" and all(f"{verb}" in helped for verb in ("set [STAGE]", "reload", "quit"))
+    check(1, 128)
+    assert rpc("/t/rpc", "set level 90", "set flip axis 0", "get flip") == ["[ok]", "[ok]", "[ok] (axis 0)"]
+    check(0, 90)
+    mistakes = {
+        "set level high": "level",
+        "set level 1.5": "level",
+        "set axis 1 size 4": "size",
+        "set nothing 1": "threshold has level",
+        "set level": "write set",
+        "get blur size": "no stage",
+        "set flip calibration /c.yaml": "cannot name files",
+        "(1 2) 3": "no command",
+    }
+    for reply, part in zip(rpc("/t/rpc", *mistakes), mistakes.values(), strict=True):
+        assert reply.startswith("[fail]") and part in reply
+    check(0, 90, noise(33))
+    stats, ended = rpc("/t/rpc", "stats", "quit")
+    assert "(threshold (frames 3) (rate " in stats and "(device_time " in stats and ended == "[ok]"
+    assert module.wait(30) == 0 and "Served 3 images" in module.said()
+    spans = [each for each in json.loads((tmp_path / "t.json").read_text()) if each["name"] == "threshold"]
+    assert sorted(each["args"]["frame"] for each in spans) == [0, 0, 1, 1, 2, 2]
+
+
+@pytest.mark.thorough
+def test_serve_reloads_and_shows_its_page(serve, port, tmp_path, compile_on):
+    kernel = tmp_path / "k.cu"
+    text = """__global__ void paint(int add, int w, int h, const uchar3* in, uchar3* out) {
+        int i = blockIdx.x * blockDim.x + threadIdx.x;
+        if (i < w * h) out[i] = make_uchar3(%s, 0, 0); }"""
+    kernel.write_text(text % "add")
+    module = serve(kernel, "--add", "50", "--preview")
+    camera, viewer = port(to="/k/in"), port(of="/k/out")
+
+    def red():
+        write(camera, rgb_image(noise(16)))
+        return rgb_pixels(read(viewer)[0])[0, 0, 0]
+
+    assert red() == 50
+    kernel.write_text(text % "oops")
+    (reply,) = rpc("/k/rpc", "reload")
+    assert reply.startswith("[fail]") and "oops" in reply and red() == 50
+    kernel.write_text(text % "4 * add")
+    assert rpc("/k/rpc", "reload k") == ["[ok]"] and red() == 200
+    url = re.search(r"Preview: (\S+)", module.said())[1]
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(url + "picture?stage=k") as shown:
+        assert np.abs(np.asarray(Image.open(shown)) - np.array([200, 0, 0])).max() < 4
+    with opener.open(url + "state") as state:
+        assert [each["frames"] for each in json.load(state)["stages"]] == [3, 3]
+    module.send_signal(signal.SIGINT)
+    assert module.wait(30) == 0

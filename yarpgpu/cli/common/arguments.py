@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -81,7 +82,12 @@ def check(gpu: yarpgpu.IGPUDevice, program: yarpgpu.Program, text: str) -> None:
 
 
 def numbers(text: str) -> Any:
-    """One number, or a list of them for a vector or an array, after an optional type: `float32:1.5`."""
+    """One number, or a list of them for a vector or an array, after an optional type: `float32:1.5`.
+
+    A .npy file stands for its array.
+    """
+    if is_table(text):
+        return yarpgpu.read_image(Path(text.strip()).expanduser(), None)
     if match := re.fullmatch(r"\s*(u?int(?:8|16|32|64)|float(?:16|32|64)):([^:]*)", text):
         return convert_array(numbers(match[2]), np.dtype(match[1]), "--arg")[()]
     try:
@@ -92,6 +98,10 @@ def numbers(text: str) -> Any:
     if not values or not all(isinstance(value, int | float) for value in values):
         raise ArgumentError(f"the value {text!r} is not a number; give one, or a list such as 1,2,3")
     return values[0] if len(values) == 1 else values
+
+
+def is_table(text: str) -> bool:
+    return text.strip().lower().endswith(".npy")
 
 
 def parse_size(text: str) -> tuple[int, ...]:
@@ -105,6 +115,12 @@ def parse_seconds(text: str) -> float:
         if 0 < float(text) < 1e9:
             return float(text)
     raise ValueError(f"{text!r} is not a number of seconds above 0, such as 2.5")
+
+
+def parse_speed(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        return parse_seconds(text)
+    raise ValueError(f"{text!r} is not a speed above 0; 1 is the recording's own pace, and 2 twice as fast")
 
 
 def _has_variable(program: yarpgpu.Program, name: str) -> bool:

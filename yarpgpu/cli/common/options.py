@@ -14,8 +14,9 @@ import click
 
 import yarpgpu
 from yarpgpu.base.pixels import pixel_type
-from yarpgpu.cli.common.arguments import numbers, parse_size
+from yarpgpu.cli.common.arguments import is_table, numbers, parse_size
 from yarpgpu.cli.common.recipe import Option, Recipe, UnknownOption
+from yarpgpu.cli.common.watching import Watching
 from yarpgpu.errors import ArgumentError
 from yarpgpu.program.files import shipped_names
 from yarpgpu.steps import operations, parse_steps, signature_of
@@ -26,7 +27,8 @@ _PROGRAM_OPTION = re.compile(r"--(?:([^=]+)\.)?([A-Za-z_][\w:-]*)(?:=(.*))?", re
 class ChainCommand(click.Command):
     """Adds the common options, and those named after the steps' parameters and variables.
 
-    The callback gets `device`, as `yarpgpu.open` takes it, `input_type`, and the rest for `load_recipe`.
+    The callback gets `device`, as `yarpgpu.open` takes it, `input_type`, `watching`, and the rest for
+    `load_recipe`.
     """
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
@@ -62,6 +64,23 @@ class ChainCommand(click.Command):
             click.Option(
                 ["--options", "flags"], default="", metavar="FLAGS", help="Flags for the compiler of sources."
             ),
+            click.Option(
+                ["--preview"],
+                is_flag=True,
+                help="Serve a page with each stage's picture, values and times, and reload saved programs.",
+            ),
+            click.Option(
+                ["--preview-port"],
+                type=click.IntRange(1, 65535),
+                metavar="N",
+                help="The same, at this port of 127.0.0.1. Default: a free one.",
+            ),
+            click.Option(
+                ["--trace"],
+                type=click.Path(dir_okay=False, path_type=Path),
+                metavar="FILE",
+                help="Write a timeline of every frame, as JSON that Perfetto opens.",
+            ),
         ]
 
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -89,6 +108,9 @@ class ChainCommand(click.Command):
                 else:  # Click names the option that was probably meant.
                     kept += [word, *values]
         rest = super().parse_args(ctx, kept)
+        port = ctx.params.pop("preview_port", None)
+        is_shown = bool(ctx.params.pop("preview", None) or port)
+        ctx.params["watching"] = Watching(is_shown, port or 0, ctx.params.pop("trace", None))
         size = ctx.params.pop("size", None)
         ctx.params["options"] = [
             *(Option(None, "arg", text) for text in ctx.params.pop("arg", None) or ()),
@@ -98,10 +120,16 @@ class ChainCommand(click.Command):
         return rest
 
 
-def load_recipe(gpu: yarpgpu.IGPUDevice, text: str, options: list[Option], flags: str) -> Recipe:
+def load_recipe(
+    gpu: yarpgpu.IGPUDevice,
+    text: str,
+    options: list[Option],
+    flags: str,
+    calibration: Callable[[], Any] | None = None,
+) -> Recipe:
     steps = [s if s.program in shipped_names() else s._replace(flags=flags) for s in parse_steps(text)]
     try:
-        return Recipe(gpu, steps, options)
+        return Recipe(gpu, steps, options, calibration=calibration)
     except UnknownOption as error:
         raise click.UsageError(str(error)) from None
 
@@ -120,6 +148,7 @@ def checked(parse: Callable[[str], Any]) -> Callable[[click.Context, click.Param
 
 def _is_value(text: str) -> bool:
     with contextlib.suppress(ArgumentError):
-        numbers(text)
+        if not is_table(text):
+            numbers(text)
         return True
     return False

@@ -19,7 +19,7 @@ from yarpgpu.compute.image.frames import several
 from yarpgpu.compute.program import AnyProgram, state_of
 from yarpgpu.errors import ArgumentError, ImageError
 from yarpgpu.media.images.encodings import USUAL, Coding
-from yarpgpu.steps import ChainStep, chained
+from yarpgpu.steps import ChainStep, chained, encoding_after
 
 _log = logging.getLogger(__name__)
 
@@ -48,7 +48,8 @@ class Recipe:
     """Loads the steps, gives them their options, and joins them with `|`.
 
     A step with several inputs of one type, such as motion, has the steps before it run on each. Any other
-    step takes the inputs that it lacks straight from the caller.
+    step takes the inputs that it lacks straight from the caller. `calibration` is asked for the camera of
+    an operation that names none.
     """
 
     def __init__(
@@ -59,6 +60,7 @@ class Recipe:
         *,
         load: Callable[[ChainStep], yarpgpu.Program] | None = None,
         folder: Path = Path(),
+        calibration: Callable[[], Any] | None = None,
     ) -> None:
         self._gpu, self._folder = gpu, folder
         self.steps = list(steps)
@@ -67,6 +69,13 @@ class Recipe:
         self._loaded = {index: load(step) for index, step in enumerate(steps) if step.values is None}
         for option in options:
             self._assign(option)
+        for index, step in enumerate(self.steps):
+            if (
+                calibration
+                and step.values is not None
+                and "calibration" in {*step.parameters} - {*step.values}
+            ):
+                self.steps[index] = step._replace(values=step.values | {"calibration": calibration()})
         for index, program in self._loaded.items():
             step = self.steps[index]
             self._loaded[index] = arguments.apply(gpu, program, step.arguments, step.size)
@@ -112,7 +121,7 @@ class Recipe:
             names = ",".join(program.name for program in programs)
             raise ArgumentError(f"{names} has {len(joins)} programs with two inputs; use an .ini pipeline")
         join = joins[0] if joins and all(len(each) == 1 for each in types[: joins[0]]) else 0
-        self._alike = len(types[join])
+        self._alike, self._joined_at = len(types[join]), join
         self.for_each = chained(programs[:join]) if join else None
         """What runs on each input, before `program`."""
         self.program = chained(programs[join:])
@@ -123,6 +132,16 @@ class Recipe:
         self.input_count, self.output_count = len(self.input_types), given[-1]
         self.takes_sequence = len(set(self.input_types)) == 1
         """Whether the inputs are alike, so that one video can give them all."""
+
+    def stages(self) -> list[tuple[AnyProgram, int]]:
+        """The chain, cut wherever no fusing is lost. Each piece has the count of inputs that it runs on."""
+        cuts = [
+            index
+            for index, before in enumerate(self._programs[:-1], 1)
+            if _output_count(before) == 1 and not self._loaded.keys().isdisjoint((index - 1, index))
+        ]
+        spans = itertools.pairwise(sorted({0, *cuts, self._joined_at, len(self.steps)}))
+        return [(chained(self._programs[a:b]), self._alike if b <= self._joined_at else 1) for a, b in spans]
 
     @property
     def takes_yuv(self) -> bool:
@@ -138,6 +157,11 @@ class Recipe:
     def makes_data(self) -> bool:
         """Whether the result is no picture, whatever its shape may suggest."""
         return self.planar or self.ends_in("tensor", "histogram", "nms")
+
+    @property
+    def usual_suffix(self) -> str | None:
+        """For results in a folder, if a picture's format would not hold them."""
+        return ".npy" if self.ends_in("tensor", "histogram", "nms", "cloud", "sobel") else None
 
     def results_for(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> list[Layout]:
         """The shape and dtype of each result. Raises ArgumentError where running would."""
@@ -156,27 +180,22 @@ class Recipe:
 
     def sample_results(self, pixel: PixelType) -> list[Layout]:
         """The results for a frame of some size that suits, for knowing their types before any is read."""
+        return self.results_for(*self.sample_input(pixel))
+
+    def sample_input(self, pixel: PixelType) -> Layout:
         cameras = [step.values["calibration"] for step in self.steps if "calibration" in (step.values or ())]  # type: ignore[index]
         sizes = [(each.width, each.height)[::way] for each in cameras if each.width for way in (1, -1)]
         sizes += [(self._gpu.width(), self._gpu.height())]
         for size in [*sizes, _LARGE] if self.has_kit else ():
             with contextlib.suppress(ArgumentError):
-                return self.results_for(pixel.shape(*size), pixel.dtype)
-        return self.results_for(pixel.shape(*sizes[0]), pixel.dtype)
+                self.results_for(pixel.shape(*size), pixel.dtype)
+                return pixel.shape(*size), pixel.dtype
+        return pixel.shape(*sizes[0]), pixel.dtype
 
     def result_type(self, layout: Layout, number: int = 0, given: str | None = None) -> PixelType | None:
         """The pixel type of a result, if it is a picture. `given` is the input's, if the chain takes any."""
         first = PIXEL_TYPES.get(given or self.input_types[0][0])
-        encoding = first.encoding if first else None
-        for program in self._programs:
-            if isinstance(program, Operation):
-                encoding = program.encoding_after(encoding)
-            elif not number and (
-                declared := state_of(program).fragment.output_type(PIXEL_TYPES.get(encoding or ""))
-            ):
-                encoding = declared.encoding
-            elif encoding not in ("bgr", "bgra"):
-                encoding = None
+        encoding = encoding_after(self._programs, first.encoding if first else None, number)
         shape, dtype = layout
         channels = None if self.makes_data or len(shape) not in (2, 3) else (*shape, 1)[2]
         fitting = [p for p in PIXEL_TYPES.values() if (p.dtype, p.channels) == (dtype, channels)]

@@ -6,13 +6,17 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from yarpgpu.cli.common.arguments import parse_seconds, parse_size
+from yarpgpu.cli.common.arguments import parse_seconds, parse_size, parse_speed
 from yarpgpu.cli.common.report import Failures
+from yarpgpu.cli.runs import scripts
 from yarpgpu.cli.runs.sections import IniSection, IniSetting
-from yarpgpu.flow import Component
+from yarpgpu.flow import Buffer, Component
+from yarpgpu.flow.stages.functions import IterableSource
 from yarpgpu.flow.stages.media import FolderSink, FolderSource, VideoSink, VideoSource
 from yarpgpu.media import files
+from yarpgpu.media.images import read_image
 from yarpgpu.media.video import parse_rate
+from yarpgpu.ros import BagSink, BagSource
 
 _Number = TypeVar("_Number", int, float)
 
@@ -25,6 +29,8 @@ class EndpointContext(NamedTuple):
     failures: Failures
     frames: int | None = None
     seconds: float | None = None
+    loop: bool = False
+    speed: float | None = None
     exact: bool = False
     """True if the file names no type. A source must then refuse to drop bits or transparency."""
 
@@ -49,8 +55,7 @@ def _video_source(where: IniSetting, section: IniSection, context: EndpointConte
     source = VideoSource(
         path,
         context.type or "rgb",
-        frames=_least(section.count("frames"), context.frames),
-        seconds=_least(section.parsed("seconds", parse_seconds), context.seconds),
+        **_playing(section, context, is_live=files.is_live(path)),
         skip_damaged=section.flag("skip_damaged"),
         deinterlace=section.flag("deinterlace"),
         exact=context.exact,
@@ -70,14 +75,47 @@ def _folder_source(where: IniSetting, section: IniSection, context: EndpointCont
         size=section.parsed("size", parse_size),
         step=section.count("step"),
         fps=section.parsed("fps", parse_rate) or 30,
-        frames=_least(section.count("frames"), context.frames),
-        seconds=_least(section.parsed("seconds", parse_seconds), context.seconds),
+        **_playing(section, context),
         exact=context.exact,
         on_error=context.failures,
     )
     suffixes = {".npy", *files.RAW_SUFFIXES, *files.image_suffixes()}
     images = (path for path in files.visible(where.path) if path.suffix.lower() in suffixes)
     return Endpoint(source, (where.path, *images))
+
+
+def _bag_source(where: IniSetting, section: IniSection, context: EndpointContext) -> Endpoint:
+    topic, info = section.text("topic"), section.text("info")
+    options = {"info": info, "on_error": context.failures, **_playing(section, context)}
+    source = BagSource(where.path, topic, context.type, exact=context.exact, **options)
+    return Endpoint(source, (where.path,))
+
+
+def _table_source(where: IniSetting, section: IniSection, context: EndpointContext) -> Endpoint:
+    return Endpoint(IterableSource([read_image(where.path, context.type)], Buffer()), (where.path,))
+
+
+def _playing(section: IniSection, context: EndpointContext, is_live: bool = False) -> dict[str, Any]:
+    return {
+        "frames": _least(section.count("frames"), context.frames),
+        "seconds": _least(section.parsed("seconds", parse_seconds), context.seconds),
+        "loop": section.flag("loop") or (context.loop and not is_live),
+        "speed": next(filter(None, (context.speed, section.parsed("speed", parse_speed))), None),
+    }
+
+
+def _bag_sink(where: IniSetting, section: IniSection, context: EndpointContext) -> Endpoint:
+    if context.type is None:
+        raise where.place(
+            "a bag holds pictures, but this sink gets planes or other data; write a folder of npy"
+        )
+    files.check_writable(where.path.parent)
+    options: dict[str, Any] = {key: section.text(key) for key in ("topic", "format", "frame_id", "storage")}
+    return Endpoint(BagSink(where.path, type=context.type, **options), (where.path,))
+
+
+def _python_sink(where: IniSetting, section: IniSection, context: EndpointContext) -> Endpoint:
+    return Endpoint(scripts.sink(where))
 
 
 def _video_sink(where: IniSetting, section: IniSection, context: EndpointContext) -> Endpoint:
@@ -136,5 +174,13 @@ SOURCES: dict[str, Maker] = {
     "camera": _video_source,
     "folder": _folder_source,
     "port": _port_source,
+    "bag": _bag_source,
+    "table": _table_source,
 }
-SINKS: dict[str, Maker] = {"video": _video_sink, "folder": _folder_sink, "port": _port_sink}
+SINKS: dict[str, Maker] = {
+    "video": _video_sink,
+    "folder": _folder_sink,
+    "port": _port_sink,
+    "bag": _bag_sink,
+    "python": _python_sink,
+}

@@ -53,6 +53,10 @@ class InputReader:
         allowed = [PIXEL_TYPES[name] for name in self.types if name in PIXEL_TYPES] or [own]
         return min(allowed, key=lambda p: (abs(p.channels - own.channels), p.dtype != own.dtype)).name
 
+    def for_bag(self, own: str) -> str:
+        """A bag names its encoding, so BGR, YUV and Bayer frames can go as they are."""
+        return own if own in self.types else self.nearest(PIXEL_TYPES[own])
+
     def type_for(self, path: Path) -> str:
         """The type for all the frames of a video, a raw file or a folder. It may read the first."""
         if len(self.types) == 1 and self.types[0] in PIXEL_TYPES:

@@ -8,6 +8,7 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from yarpgpu.cli.runs import bags
 from yarpgpu.errors import ArgumentError
 from yarpgpu.media import files
 from yarpgpu.media.images import Raw
@@ -36,10 +37,26 @@ class Choices(NamedTuple):
     input_size: tuple[int, ...] | None
     input_step: int | None
     flags: str
+    topics: tuple[str, ...]
+    output_topic: str | None
+    loop: bool
+    speed: float | None
 
     @property
     def raw(self) -> Raw:
         return Raw(self.input_size or (), self.input_step, self.input_type)
+
+    def check(self, *rules: tuple[Sequence[str], object, str]) -> None:
+        """Refuse options that would do nothing. A rule has their names, whether they apply, and to what."""
+        for names, applies, what in rules:
+            for name in names:
+                if is_given(getattr(self, name)) and not applies:
+                    option = "topic" if name == "topics" else name.replace("_", "-")
+                    raise ArgumentError(f"--{option} is only for {what}; leave it out")
+
+
+def is_given(value: object) -> bool:
+    return value is not None and value is not False and value not in ("", ())
 
 
 class Job(NamedTuple):
@@ -91,12 +108,7 @@ def plan(
     A folder's hidden files are left out, and a file that is named twice is read once. Missing output folders
     are made later, by the run.
     """
-    if len(outputs) == 1 < needs.outputs:
-        outputs = [_numbered(outputs[0], number) for number in range(1, needs.outputs + 1)]
-    if len(outputs) != needs.outputs:
-        raise ArgumentError(
-            f"-o is given {len(outputs)} times for {needs.outputs}; give it once, or for each"
-        )
+    outputs = one_for_each(outputs, needs.outputs)
     if not needs.takes_sequence and len(inputs) != needs.inputs:
         raise ArgumentError(
             f"this program takes {needs.inputs} inputs of different types, and got {len(inputs)}; "
@@ -109,9 +121,17 @@ def plan(
     return [first._replace(others=tuple(others)) for first, *others in zip(*plans, strict=True)]
 
 
+def one_for_each(outputs: Sequence[str], count: int) -> Sequence[str]:
+    if len(outputs) == 1 < count:
+        return [_numbered(outputs[0], number) for number in range(1, count + 1)]
+    if len(outputs) != count:
+        raise ArgumentError(f"-o is given {len(outputs)} times for {count}; give it once, or for each")
+    return outputs
+
+
 def _numbered(output: str, number: int) -> str:
     target = Path(output)
-    if target.is_dir() or output.endswith("/") or not _names_a_file(target):
+    if target.is_dir() or output.endswith("/") or not names_a_file(target):
         return f"{target / str(number)}/"
     return str(target.with_stem(f"{target.stem}-{number}"))
 
@@ -176,11 +196,11 @@ def _to_files(
     many = len(groups) + len(videos) > 1 or any(path.is_dir() for path in inputs)
     # One raw file is a recording, if its frames are to be counted or parted.
     if len(inputs) == 1 and files.is_raw(inputs[0]) and needs.inputs == 1:
-        if named_as_folder or not _names_a_file(target):
+        if named_as_folder or not names_a_file(target):
             return [Clip(groups[0], target, suffix or needs.suffix or ".png", groups)], False
         if limited:
             return [Clip(groups[0], target, None, groups)], True
-    if not named_as_folder and (not (many or videos) or _names_a_file(target)):
+    if not named_as_folder and (not (many or videos) or names_a_file(target)):
         if many:
             raise ArgumentError(f"{target} names one file, but these inputs need a folder; give -o a folder")
         return [Clip(videos[0], target) if videos else Job(groups[0], target)], True
@@ -220,11 +240,11 @@ def _is_set(inputs: Sequence[Path], input_count: int) -> bool:
     )
 
 
-def _names_a_file(target: Path) -> bool:
+def names_a_file(target: Path) -> bool:
     return (
         target.exists()
         or files.is_video(target)
-        or target.suffix.lower() in {".npy", *files.RAW_SUFFIXES, *files.image_suffixes()}
+        or target.suffix.lower() in {".npy", *bags.SUFFIXES, *files.RAW_SUFFIXES, *files.image_suffixes()}
     )
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import difflib
 import graphlib
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
@@ -21,28 +21,32 @@ from yarpgpu import flow
 from yarpgpu.base.pixels import PIXEL_TYPES, pixel_type
 from yarpgpu.cli.common import arguments
 from yarpgpu.cli.common.recipe import Layout, Option, Recipe, sample
-from yarpgpu.cli.common.report import Failures, progress
+from yarpgpu.cli.common.report import Failures
 from yarpgpu.cli.common.signals import Signals
+from yarpgpu.cli.common.watching import Watching
+from yarpgpu.cli.runs import bags, scripts
 from yarpgpu.cli.runs.endpoints import SINKS, SOURCES, Endpoint, EndpointContext, Maker
 from yarpgpu.cli.runs.inputs import InputReader
+from yarpgpu.cli.runs.jobs import Choices
 from yarpgpu.cli.runs.sections import IniSection, IniSetting, choose, plain_key, pointing_at, read_sections
+from yarpgpu.compute.chain import ANY_PIXELS
 from yarpgpu.compute.program import state_of
 from yarpgpu.errors import Error
 from yarpgpu.flow.engine.graph import Node
 from yarpgpu.flow.engine.joins import Join
 from yarpgpu.flow.engine.ring import Policy
 from yarpgpu.flow.stages.consecutive import Consecutive
+from yarpgpu.flow.stages.recordings import is_live
 from yarpgpu.media import files
 from yarpgpu.media.images.encodings import USUAL, Coding
 from yarpgpu.steps import ChainStep, parse_steps
 
 _log = logging.getLogger(__name__)
 
-_REFRESH_SECONDS = 0.2
 _TABLE: Layout = (1, 6), np.dtype(np.float32)
 _OWN_KEYS = ("device", "slots", "on_fault")
 _SECTION_KEYS = {
-    *(*SOURCES, "frames", "seconds", "fps", "codec"),
+    *(*SOURCES, "frames", "seconds", "fps", "codec", "topic", "python"),
     *("from", "program", "policy", "capacity", "join"),
 }
 
@@ -50,29 +54,23 @@ _SECTION_KEYS = {
 def run_pipeline(
     path: Path,
     device: str | Path | None,
-    frames: int | None,
-    seconds: float | None,
+    chosen: Choices,
+    watching: Watching,
     failures: Failures,
     signals: Signals,
 ) -> None:
-    """`device` replaces the file's. `frames` and `seconds` hold for every source."""
+    """`device` replaces the file's. The limits, the loop and the speed hold for every source."""
     top, sections = read_sections(path, ("source", "stage", "sink"))
     settings: dict[str, Any] = _given(
         slots=top.count("slots"), on_fault=top.choice("on_fault", ("raise", "drop"))
     )
-    graph = _Graph(top, sections)
+    graph = _Graph(top, sections, needs_sinks=not watching.is_shown)
     with _open_device(top, device) as gpu:
-        pipe = flow.Pipeline(gpu, **settings)
-        builder = _Builder(pipe, graph, EndpointContext(None, failures, frames, seconds))
-        with signals.winding_down(pipe.stop if builder.is_live else None), progress("frame") as bar, pipe:
-            ended, before = False, None
-            while not ended:
-                ended = pipe.wait(_REFRESH_SECONDS)
-                counts = [stage.frames for stage in pipe.stats().stages.values()]
-                bar.update(max(counts) - bar.n)
-                if counts != before:
-                    signals.advance()
-                before = counts
+        pipe = flow.Pipeline(gpu, watch=watching.is_shown, trace=watching.trace, **settings)
+        context = EndpointContext(None, failures, chosen.frames, chosen.seconds, chosen.loop, chosen.speed)
+        builder = _Builder(pipe, graph, context)
+        watching.check_trace([path, *builder.paths])
+        watching.run(pipe, signals, is_live=builder.is_live, types=builder.types)
         click.echo(pipe.stats(), err=True)
 
 
@@ -101,11 +99,11 @@ def _open_device(top: IniSection, device: str | Path | None) -> yarpgpu.IGPUDevi
 class _Graph:
     """The senders of each section, checked for loops and loose ends."""
 
-    def __init__(self, top: IniSection, sections: list[IniSection]) -> None:
+    def __init__(self, top: IniSection, sections: list[IniSection], needs_sinks: bool) -> None:
         by_name = {section.name: section for section in sections}
         self.links: dict[IniSection, IniSetting] = {}
         self.senders: dict[IniSection, list[IniSection]] = {section: [] for section in sections}
-        for kind in ("source", "sink"):
+        for kind in ("source", "sink") if needs_sinks else ("source",):
             if not any(section.kind == kind for section in sections):
                 raise top.place(f"there is no [{kind} NAME]; a pipeline needs one")
         givers = [section.name for section in sections if section.kind != "sink"]
@@ -124,7 +122,7 @@ class _Graph:
             names = " -> ".join(section.name for section in loop)
             raise self.links[loop[0]].place(f"{names} is a loop; start it at a source") from None
         for section in sections:
-            if section.kind != "sink" and not self.receivers(section):
+            if needs_sinks and section.kind != "sink" and not self.receivers(section):
                 raise section.place(f"nothing reads {section}; name it in a `from`, or remove it")
 
     def receivers(self, sender: IniSection) -> list[IniSection]:
@@ -147,18 +145,23 @@ class _Builder:
         self._pipe, self._graph, self._context = pipe, graph, context
         self._outputs: dict[IniSection, _Output] = {}
         self._paths: dict[object, IniSection] = {}
+        self.paths: list[Path] = []
         self.is_live = False
+        self._tables = [
+            section for section in graph.order if section.kind == "source" and section.peek("table")
+        ]
         stages = [section for section in graph.order if section.kind == "stage"]
         options = {section: self._link_options(section) for section in graph.links}
-        self._programs = {section: self._load(section) for section in stages}
+        self._programs = {section: self._load(section) for section in stages if not section.peek("python")}
         for section in graph.senders:
             if section.kind == "source":
                 self._add_source(section)
         for section in stages:
-            self._add_stage(section, *options[section])
+            (self._add_stage if section in self._programs else self._add_script)(section, *options[section])
         for section in graph.senders:
             if section.kind == "sink":
                 self._add_sink(section, options[section][1])
+        self.types = {section.name: each.type for section, each in self._outputs.items() if each.type}
 
     def _link_options(self, section: IniSection) -> tuple[dict[str, Any], list[dict[str, Any]]]:
         """The keywords for `add`, and for `connect` to each sender."""
@@ -178,6 +181,8 @@ class _Builder:
         if section.kind == "sink":
             return {}, links
         join = section.choice("join", get_args(Join))
+        if any(sender in self._tables for sender in self._graph.senders[section][1:]):
+            join = join or "latest"
         tolerance = section.parsed("tolerance", arguments.parse_seconds)
         return _given(slots=section.count("slots"), join=join, tolerance=tolerance), links
 
@@ -196,7 +201,7 @@ class _Builder:
         size = section.parsed("size", arguments.parse_size) or ()
         texts: list[str] = []
         for setting in (*section.take_all("arg"), *section.settings):
-            text = ",".join(setting.words)
+            text = _text_of(setting, ",")
             if plain_key(setting.key) != "arg":
                 names = arguments.names_of(program)
                 alike = [name for name in names if plain_key(name) == plain_key(setting.key)]
@@ -218,30 +223,42 @@ class _Builder:
         for setting in section.settings:
             step, _, name = setting.key.rpartition(".")
             is_size = name == "size" and len(setting.words) == 2
-            options.append(Option(step or None, name, ("x" if is_size else ",").join(setting.words)))
+            options.append(Option(step or None, name, _text_of(setting, "x" if is_size else ",")))
         with pointing_at(named.place):
-            recipe = Recipe(self._pipe.gpu, steps, options, folder=named.file.parent)
+            camera = self._camera_before(section)
+            recipe = Recipe(self._pipe.gpu, steps, options, folder=named.file.parent, calibration=camera)
         if recipe.for_each:
             raise named.place(f"{recipe.for_each.name} would run on each input; give it a [stage] of its own")
         return recipe
+
+    def _camera_before(self, section: IniSection) -> Callable[[], Any] | None:
+        if senders := self._graph.senders[section]:
+            return self._camera_before(senders[0])
+        bag, topic, info = map(section.peek, ("bag", "topic", "info"))
+        return bags.camera_of(bag.path, topic and topic.word, info=info and info.word) if bag else None
 
     def _add_source(self, section: IniSection) -> None:
         wanted = (
             self._programs[stage].input_types[index]
             for stage in self._graph.receivers(section)
-            if stage.kind == "stage"
+            if stage in self._programs
             and (index := self._graph.senders[stage].index(section)) < self._programs[stage].input_count
         )
-        reader = InputReader(next(wanted, ("rgb",)))
-        where = next((each for each in section.settings if plain_key(each.key) in ("video", "folder")), None)
+        bag, topic = section.peek("bag"), section.peek("topic")
+        reader = InputReader(next(wanted, (ANY_PIXELS if bag else "rgb",)))
+        where = bag or section.peek("video") or section.peek("folder") or section.peek("table")
         stated = section.parsed("type", lambda text: pixel_type(text).name)
         with pointing_at(where.place if where else section.place):
-            type: str | None = stated or (reader.type_for(where.path) if where else reader.nearest(None))
+            type: str | None
+            if bag and not stated:
+                type = reader.for_bag(bags.probe(bag.path, topic and topic.word).type)
+            else:
+                type = stated or (reader.type_for(where.path) if where else reader.nearest(None))
         type = None if reader.types == ("table",) and not stated else type
         slots = section.count("slots")
         endpoint = self._endpoint(section, SOURCES, type, exact=not stated)
-        self.is_live |= endpoint.is_live
         node = self._pipe.add(endpoint.component, name=section.name, slots=slots)
+        self.is_live |= section not in self._tables and is_live(endpoint.component)
         coding: Coding | None = USUAL
         if type and PIXEL_TYPES[type].is_yuv and endpoint.paths and files.is_video(endpoint.paths[0]):
             from yarpgpu.media.video.reader import first_frame
@@ -296,6 +313,24 @@ class _Builder:
             node, layout, pixel.name if pixel else None, first.coding, recipe.planar
         )
 
+    def _add_script(self, section: IniSection, options: dict[str, Any], links: list[dict[str, Any]]) -> None:
+        named, first = (
+            section.need("python", "mine.py:invert"),
+            self._outputs[self._graph.senders[section][0]],
+        )
+        pixel, size = section.parsed("type", pixel_type), section.parsed("size", arguments.parse_size)
+        if section.settings:
+            raise section.unknown(section.settings[0])
+        type = pixel.name if pixel else first.type
+        if (size or pixel) and not first.type:
+            raise named.place(f"{section} gets no pictures, so its results cannot have a type or a size")
+        with pointing_at(named.place):
+            stage = scripts.stage(named, len(links), first.type, type, size)
+            node = self._pipe.add(stage, name=section.name, **options)
+        self._connect(section, node, links)
+        layout = sample(self._pipe.gpu, type) if type and (pixel or size) else first.layout
+        self._outputs[section] = first._replace(node=node, layout=layout, type=type)
+
     def _add_sink(self, section: IniSection, links: list[dict[str, Any]]) -> None:
         sender, *others = self._graph.senders[section]
         if others:
@@ -323,12 +358,18 @@ class _Builder:
             )
         if section.settings:
             raise section.unknown(section.settings[0])
+        self.paths += endpoint.paths
         for path in endpoint.paths:
             other = self._paths.setdefault(files.identity(path), section)
             if other is not section and section.kind == "sink":
                 uses = "an input of" if other.kind == "source" else "also written by"
                 raise where.place(f"{path} is {uses} {other}; choose another name")
         return endpoint
+
+
+def _text_of(setting: IniSetting, joint: str) -> str:
+    text = joint.join(setting.words)
+    return str(setting.path.absolute()) if arguments.is_table(text) else text
 
 
 def _given(**keywords: Any) -> dict[str, Any]:

@@ -68,6 +68,10 @@ class IniSection:
     def __str__(self) -> str:
         return f"[{self.kind} {self.name}]"
 
+    def peek(self, key: str) -> IniSetting | None:
+        """Unlike the getters, this leaves the setting."""
+        return next((setting for setting in self.settings if plain_key(setting.key) == key), None)
+
     def take_all(self, key: str) -> list[IniSetting]:
         self._asked.append(key)
         found = [setting for setting in self.settings if plain_key(setting.key) == key]
