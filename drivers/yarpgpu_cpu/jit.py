@@ -18,6 +18,7 @@ from yarpgpu import ptx
 from yarpgpu.driver import cache
 
 _MAX_OPTIMISED_LINES = 30_000
+_LIBRARY_CALLS_BY_TABLE = '\n!llvm.module.flags = !{!0}\n!0 = !{i32 7, !"RtLibUseGOT", i32 1}\n'
 _T = TypeVar("_T")
 
 compiling = threading.RLock()
@@ -64,16 +65,22 @@ def cached(make: Callable[[], _T], *key_parts: str | bytes) -> _T:
 
 def _machine(target: tuple[str, str, str]) -> Any:
     triple, processor, features = target
-    # Large, since the JIT may put code and its constants more than 2 GiB apart.
+    # On x86, constants then need no register for their address. `LinkedCode` keeps them near the code.
+    reloc, model = ("pic", "small") if triple.startswith("x86_64") else ("static", "large")
     return llvm.Target.from_triple(triple).create_target_machine(
-        cpu=processor, features=features, opt=2, reloc="static", codemodel="large"
+        cpu=processor, features=features, opt=2, reloc=reloc, codemodel=model
     )
 
 
 def optimise(text: str, target: tuple[str, str, str] | None = None) -> tuple[Any, Any]:
     """The optimised module and its target machine."""
     machine = _machine(target or host())
-    module = llvm.parse_assembly(text, llvm.create_context())
+    is_x86 = machine.triple.startswith("x86_64")
+    module = llvm.parse_assembly(text + _LIBRARY_CALLS_BY_TABLE * is_x86, llvm.create_context())
+    # The linker then counts every entry of its table of addresses before it reserves the block of memory.
+    for function in module.functions if is_x86 else ():
+        if function.is_declaration and not function.name.startswith("llvm."):
+            function.add_function_attribute("nonlazybind")
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     options = llvm.create_pipeline_tuning_options(speed_level=2)
@@ -112,7 +119,8 @@ class LinkedCode:
     def __init__(self, code: bytes) -> None:
         # This uses the global context, since the garbage collector might free a private one too early.
         empty = llvm.parse_assembly("")
-        self._engine = llvm.create_mcjit_compiler(empty, _machine(host()))
+        # llvmlite's memory manager puts all sections in one block. LLVM's may put them over 2 GiB apart.
+        self._engine = llvm.create_mcjit_compiler(empty, _machine(host()), use_lmm=True)
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
 

@@ -67,7 +67,7 @@ def _cpu_tiles(
 ) -> Iterator[Tile]:
     """Neighbouring threads are the lanes of a vector, so they take neighbouring pixels."""
     kinds, names = {stage.kind for stage in stages}, {stage.struct.name for stage in stages}
-    row, result = (512 if sink.name == "Histogram" else 128, 1), stages[-1].result if stages else source
+    row, result = (1024 if sink.name == "Histogram" else 128, 1), stages[-1].result if stages else source
     if "turn" in kinds:
         yield Tile(1, 8 if result.bpp <= 2 else 4, (32, 16))
     elif not kinds & {"sample", "shrink"}:
