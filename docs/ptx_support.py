@@ -26,7 +26,8 @@ IRREGULAR = {
     "Tensor cores": "`wmma` and `mma` on `f16`, `bf16`, `tf32`, `f64`, `s8` and `u8`, but not sparse, nor "
     "`m8n8k4` on `f16`; `ldmatrix` and `stmatrix` for `m8n8`. Each product is added with one rounding, so a "
     "sum's last bits can differ from a GPU's",
-    "Cooperative groups": "Blocks, tiles of any size and partitions, with `%reserved_smem_offset_1`",
+    "Cooperative groups": "The grid, blocks, tiles of any size and partitions, with `%envreg1`, `%envreg2` "
+    "and `%reserved_smem_offset_1`",
     "Special registers": "`%tid`, `%ntid`, `%ctaid`, `%nctaid`, `%laneid`, `%lanemask_*`, `%warpid`, "
     "`%nwarpid`, `%smid`, `%nsmid`, `%gridid`, `%dynamic_smem_size`; `%clock*` and `%globaltimer*`, which "
     "count nanoseconds",
@@ -41,7 +42,6 @@ REFUSED = {
         name.capitalize(): ", ".join(f"`{opcode}`" for opcode in opcodes)
         for name, opcodes in NEED_A_GPU.items()
     },
-    "Grid-wide synchronisation": "`%envreg`, which `grid.sync()` reads",
     "Device-side launches": "calls to the CUDA device runtime",
     "Barriers for part of a block": "`bar.arrive`, and `bar` with a thread count",
     "128-bit scalars": "`ld`, `st` and `atom` with `.b128`",

@@ -34,6 +34,7 @@ from yarpgpu.driver import (
 from yarpgpu_cpu import addresses, jit
 from yarpgpu_cpu.binary import POINTER_ALIGNMENT, Variant, double_of
 from yarpgpu_cpu.module import CpuModule
+from yarpgpu_cpu.runtime.grid import COUNTERS, MOST_BLOCKS, GridMeeting
 from yarpgpu_cpu.runtime.layout import BOUNDS, JOB_HEAD, POINTER, MemoryRegion
 from yarpgpu_cpu.runtime.linking import LoadedKernel
 from yarpgpu_cpu.runtime.memory import NO_MEMORY, AddressSpace, CpuBuffer, aligned, physical_memory
@@ -115,6 +116,7 @@ class CpuDriver(FullDriver):
         self._space = AddressSpace()
         self._launch = LaunchServices(self._space, timeout.asFloat64() if "timeout" in config else None)
         self._pool: ThreadPool | None = None
+        self._grid_pool: ThreadPool | None = None
         self._prepared: dict[object, _Prepared] = {}
         self._has_addressed = False
         """Whether an argument's bytes may hold a pointer."""
@@ -127,9 +129,17 @@ class CpuDriver(FullDriver):
     def close(self) -> None:
         if self._running == os.getpid():
             raise DeviceError(_BUSY)
-        if self._pool:
-            self._pool.close()
-        del self._prepared, self._pool, self._launch, self._space, self._frames, self._narrowed
+        for pool in filter(None, (self._pool, self._grid_pool)):
+            pool.close()
+        del (
+            self._prepared,
+            self._pool,
+            self._grid_pool,
+            self._launch,
+            self._space,
+            self._frames,
+            self._narrowed,
+        )
 
     def allocate(self, nbytes: int) -> CpuBuffer:
         return self._space.add(aligned(nbytes))
@@ -227,9 +237,11 @@ class CpuDriver(FullDriver):
         launch.info, launch.code_name = kernel.info, kernel.module.code.name
         launch.loaded, launch.grid, launch.block = loaded, grid, block
 
-        if pool is None or pool.pid != pid:
+        blocks, launch.meeting = grid[0] * grid[1] * grid[2], None
+        if kernel.info.is_cooperative:
+            pool = self._start_grid(kernel, loaded, blocks)
+        elif pool is None or pool.pid != pid:
             pool = self._pool = ThreadPool(self._threads, self._space.table, launch)
-        blocks = grid[0] * grid[1] * grid[2]
         scratch, spills = loaded.binary.window_bytes + shared, loaded.binary.spill_bytes
         if scratch > pool.scratch_bytes or spills > pool.spill_bytes or (blocks > 1 and not pool.has_helpers):
             pool.reserve(scratch, spills, helpers=blocks > 1)
@@ -253,6 +265,34 @@ class CpuDriver(FullDriver):
             self._running = 0
             if job.stop:
                 restore_error(*job.error)
+
+    def _start_grid(self, kernel: _CpuKernel, loaded: LoadedKernel, blocks: int) -> ThreadPool:
+        """Ready a cooperative launch, and return a pool with a thread for each block."""
+        if blocks > MOST_BLOCKS:
+            raise DeviceError(
+                f"{kernel.info.name} synchronises its grid, so all {blocks:,} blocks must run at once, but "
+                f"the cpu device holds {MOST_BLOCKS:,}; launch fewer, and let each loop over the work"
+            )
+        pool = self._grid_pool
+        if pool is None or pool.pid != os.getpid() or pool.threads != blocks:
+            self._grid_pool = None
+            if pool:
+                pool.close()
+            pool = ThreadPool(blocks, self._space.table, self._launch)
+            try:
+                pool.reserve(0, 0, helpers=True)
+            except RuntimeError as error:
+                pool.close()
+                raise DeviceError(
+                    f"{kernel.info.name} synchronises its grid, which takes a thread for each of its "
+                    f"{blocks:,} blocks ({error}); launch fewer, or raise `ulimit -u`"
+                ) from None
+            self._grid_pool = pool
+        for name in loaded.binary.variables:
+            if any(counter in name for counter in COUNTERS):
+                kernel.module.variable(name).data.fill(0)
+        self._launch.meeting = GridMeeting(blocks)
+        return pool
 
     def _widen(self) -> None:
         """Undo the narrowing of a launch that Ctrl-C or a fork has cut short."""

@@ -6,6 +6,8 @@ import ctypes
 import logging
 import struct
 from collections.abc import Callable, Sequence
+from functools import partial
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,12 +49,14 @@ _RELAXED_CAPTURE = 2
 _FUNCTION_MAX_THREADS, _FUNCTION_MAX_DYNAMIC_SHARED = 0, 8
 # The attributes of a device. Those of a block and a grid are for x, and the next two for y and z.
 _MAX_THREADS, _MAX_BLOCK, _MAX_GRID, _USUAL_SHARED, _MAJOR, _MINOR, _MAX_SHARED = 1, 2, 5, 8, 75, 76, 97
+_MULTIPROCESSORS = 16
 
 
 class _CudaKernel:
     def __init__(self, function: Any, info: KernelInfo, shared_allowed: int) -> None:
         self.function = function
-        self.name = info.name
+        self.name, self.is_cooperative = info.name, info.is_cooperative
+        self._offsets = [parameter.offset for parameter in info.parameters]
         self.shared_allowed = shared_allowed
         """The dynamic shared memory that CUDA allows it now. A launch that asks for more raises this."""
         layout, end = "<", 0
@@ -65,6 +69,12 @@ class _CudaKernel:
         return self._lay_out(
             *[a if isinstance(a, bytes) else _pack_address(a.buffer.address + a.offset) for a in arguments]
         )
+
+    def launch(self, stream: CudaStream, shape: tuple[Dim3, Dim3, int], parameters: bytes) -> None:
+        if self.is_cooperative:
+            stream.launch_cooperatively(self._offsets, self.function, shape, parameters)
+        else:
+            stream.launch(self.function, shape, parameters)
 
 
 class _CudaGraph(NamedTuple):
@@ -237,7 +247,7 @@ class CudaDriver(EventDriver):
         self.launch_packed(kernel, (grid, block, shared), kernel.pack(arguments))
 
     def launch_packed(self, kernel: _CudaKernel, shape: tuple[Dim3, Dim3, int], parameters: bytes) -> None:
-        needs_care = shape[2] > kernel.shared_allowed
+        needs_care = shape[2] > kernel.shared_allowed or kernel.is_cooperative
         if not needs_care:
             try:  # As `on_stream` does, without its cost.
                 self._stream.launch(kernel.function, shape, parameters)
@@ -257,7 +267,7 @@ class CudaDriver(EventDriver):
         names: dict[str, None] = {}
         for method, arguments in calls:
             if method == "launch":
-                self._allow_shared(arguments[0], arguments[3])
+                self._admit(*arguments[:4])
                 names[arguments[0].name] = None
         try:
             graph = self._capture(calls, self._copy_rows)
@@ -386,7 +396,7 @@ class CudaDriver(EventDriver):
                     for method, arguments in calls:
                         if method == "launch":
                             kernel = arguments[0]
-                            stream.launch(kernel.function, arguments[1:4], kernel.pack(arguments[4]))
+                            kernel.launch(stream, arguments[1:4], kernel.pack(arguments[4]))
                         else:
                             others[method](stream.handle, *arguments)
                 finally:
@@ -404,9 +414,9 @@ class CudaDriver(EventDriver):
         self, kernel: _CudaKernel, shape: tuple[Dim3, Dim3, int], parameters: bytes
     ) -> None:
         _, block, shared = shape
-        self._allow_shared(kernel, shared)
+        self._admit(kernel, *shape)
         try:
-            self._with_room(self._stream.launch, kernel.function, shape, parameters)
+            self._with_room(kernel.launch, self._stream, shape, parameters)
         except CudaError as error:
             self._wait()
             if error.status == OUT_OF_MEMORY:
@@ -416,10 +426,20 @@ class CudaDriver(EventDriver):
                 f"({error}); try a smaller block"
             ) from None
 
-    def _allow_shared(self, kernel: _CudaKernel, shared: int) -> None:
+    def _admit(self, kernel: _CudaKernel, grid: Dim3, block: Dim3, shared: int) -> None:
+        """Allow a launch its shared memory, and refuse a cooperative one that the GPU cannot hold."""
         if shared > kernel.shared_allowed:
             self._library.call("cuFuncSetAttribute", kernel.function, _FUNCTION_MAX_DYNAMIC_SHARED, shared)
             kernel.shared_allowed = shared
+        if kernel.is_cooperative:
+            get, blocks, threads = partial(self._library.get, result=ctypes.c_int), prod(grid), prod(block)
+            most = get("cuOccupancyMaxActiveBlocksPerMultiprocessor", kernel.function, threads, shared)
+            most *= get("cuDeviceGetAttribute", _MULTIPROCESSORS, self._context.device)
+            if blocks > most:
+                raise DeviceError(
+                    f"{kernel.name} synchronises its grid, so all {blocks:,} blocks must run at once, but "
+                    f"this GPU holds {most:,} of {threads} threads; launch fewer, and let each do more"
+                )
 
     @in_context
     def _replay_with_care(self, graph: int) -> None:

@@ -57,6 +57,16 @@ class CudaStream:
         if status := self._launch(self._config, function, None, self._extra if length else None):
             raise self._library.failure("cuLaunchKernelEx", status)
 
+    def launch_cooperatively(
+        self, offsets: list[int], function: Any, shape: tuple[Dim3, Dim3, int], parameters: bytes
+    ) -> None:
+        """This call takes a pointer to each parameter."""
+        held, (grid, block, shared) = ctypes.create_string_buffer(parameters), shape
+        pointers = (ctypes.c_void_p * len(offsets))(*(ctypes.addressof(held) + at for at in offsets))
+        self._library.call(
+            "cuLaunchCooperativeKernel", function, *grid, *block, shared, self.handle, pointers
+        )
+
 
 class StreamDriver(FullDriver):
     _context: CudaContext

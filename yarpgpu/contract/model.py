@@ -157,6 +157,8 @@ class KernelInfo:
     The bounds check lengthens spans to see overruns. It is 0 where the kernel would notice a longer span,
     and all zeros turn the check off. Leave it empty for a language with pointers: spans then keep their size.
     """
+    is_cooperative: bool = False
+    """It synchronises its grid. Run all its blocks at once, or raise a DeviceError."""
 
 
 @dataclass(frozen=True)

@@ -237,7 +237,9 @@ def _launch(f: _NativeFunction) -> None:
     # A sweep ends with its chunk, so a chunk is whole rows of the grid where that leaves enough of them.
     share, row = b.intrinsic("umax", share, 1), job["grid_x"]
     rows = b.op("mul", b.op("udiv", b.op("add", share, b.op("sub", row, 1)), row), row)
-    job["chunk"] = b.select(b.compare("ule", row, b.op("mul", share, 4)), rows, share)
+    chunk = b.select(b.compare("ule", row, b.op("mul", share, 4)), rows, share)
+    # With a thread for each block, all blocks run at once. A cooperative launch relies on that.
+    job["chunk"] = b.select(b.compare("ule", job["blocks"], job["worker_count"]), 1, chunk)
     with b.when(b.compare("ugt", job["blocks"], 1)):
         job.update("state", "xchg", layout.OPEN)
         job.update("generation", "add", 1)

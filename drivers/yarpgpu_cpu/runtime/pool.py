@@ -49,7 +49,7 @@ class ThreadPool:
     """A pool works only in the process that made it. A forked child has no threads, and makes a new pool."""
 
     def __init__(self, threads: int, slots: int, service: Callable[[PoolWorker], None]) -> None:
-        self.pid = os.getpid()
+        self.pid, self.threads = os.getpid(), threads
         self.job = job = PoolJob(slots=slots)
         self._workers = workers = (PoolWorker * threads)()
         self._callbacks = [functools.partial(service, worker) for worker in workers]

@@ -12,6 +12,7 @@ from yarpgpu.driver import Bytes, DeviceError, Dim3, KernelFault, KernelInfo, Sp
 from yarpgpu_cpu import addresses
 from yarpgpu_cpu.binary import MachineCode, RequestSite
 from yarpgpu_cpu.runtime import layout, printf
+from yarpgpu_cpu.runtime.grid import GridMeeting
 from yarpgpu_cpu.runtime.layout import MemoryRegion, PoolWorker
 from yarpgpu_cpu.runtime.linking import LoadedKernel
 from yarpgpu_cpu.runtime.memory import AddressSpace, CpuBuffer, aligned
@@ -79,6 +80,8 @@ class LaunchServices:
     block: Dim3
     pointers: Pointers
     started: float
+    meeting: GridMeeting | None = None
+    """Set during a cooperative launch."""
 
     def __init__(self, space: AddressSpace, timeout: float | None) -> None:
         self.space, self.heap, self.timeout = space, Heap(space), timeout
@@ -101,6 +104,10 @@ class LaunchServices:
             # Merely running Python code here lets a signal handler raise KeyboardInterrupt.
             return
         binary = self.loaded.binary
+        if binary.sites[worker.site].request == "sleep":
+            if self.meeting:
+                self.meeting.wait()
+            return
         for lane in range(binary.lanes):
             if worker.mask >> lane & 1:
                 worker.data[lane] = _CudaThread(self, binary, worker, binary.sites[worker.site], lane).serve()

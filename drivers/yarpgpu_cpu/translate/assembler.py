@@ -22,7 +22,7 @@ class Assembler:
         self.kernel = FlowGraph(name, [self.block], [self.parameters])
         self.allocated = Var(64, "allocated")
         """The bytes that a thread has taken with `alloca`."""
-        self.reads_grid_workspace: Instruction | None = None
+        self.reads_grid_workspace = False
         self._windows: dict[object, Window] = {}
         self._operations = 0
 

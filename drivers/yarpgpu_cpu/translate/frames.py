@@ -188,10 +188,6 @@ class CallFrame:
         if variable is None:
             if name in module.functions:
                 return Const(64, addresses.function_address(module.function_numbers[name]))
-            if name.startswith("%envreg") and module.is_debug:
-                # Unoptimised, `this_grid()` reads it even if nothing synchronises. Zero says there is none.
-                code.reads_grid_workspace = code.origin
-                return Const(32, 0)
             if name.startswith(("%cluster", "%ncluster", "%is_explicit_cluster")):
                 raise Unsupported("clusters need a GPU")
             return code.reserved() if name == "%reserved_smem_offset_1" else special_register(code, name)

@@ -6,13 +6,15 @@ call remains. An unsupported instruction is refused here, so only the launches o
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from yarpgpu.driver import ProgramError, name_of
 from yarpgpu.ptx import syntax
 from yarpgpu.ptx.operands import CallOperands, ungroup
 from yarpgpu.ptx.promote import promote
 from yarpgpu.ptx.syntax import TYPE_BITS, Function, Instruction, Module
 from yarpgpu_cpu import addresses
-from yarpgpu_cpu.graph import Atom, BasicBlock, FlowGraph, MemoryAccess, Var, all_blocks
+from yarpgpu_cpu.graph import Atom, BasicBlock, FlowGraph, MemoryAccess, Op, Var, all_blocks
 from yarpgpu_cpu.instructions import Unsupported, look_up_instruction
 from yarpgpu_cpu.plan import KernelPlan
 from yarpgpu_cpu.runtime.layout import STACK_NAME
@@ -32,10 +34,10 @@ def translate(plan: KernelPlan) -> None:
     function = plan.module.functions[plan.variant.kernel]
     if plan.variant.confined and plan.module.is_debug:
         function = promote(function)  # -G copies a struct to memory, which hides its pointers from `confine`.
-    plan.kernel = graph_of(plan.module, function)
+    plan.kernel = graph_of(plan.module, function, plan.waits)
 
 
-def graph_of(module: Module, function: Function) -> FlowGraph:
+def graph_of(module: Module, function: Function, polls: Collection[Instruction | None] = ()) -> FlowGraph:
     """Raises a ProgramError that names the first instruction that the driver lacks, and its line."""
     code = Assembler(module, function.name, parameter_layout(function)[-1])
     try:
@@ -45,6 +47,8 @@ def graph_of(module: Module, function: Function) -> FlowGraph:
         _Translator(code, graph).kernel(function)
     except (Unsupported, RecursionError) as error:
         raise _refuse(module, function, code.origin, error) from None
+    if code.reads_grid_workspace:
+        _sleep_before(polls, code.kernel)
     return code.kernel
 
 
@@ -82,9 +86,6 @@ class _Translator:
         code.block = prologue
         code.clear_reserved()
         code.enter(start)
-        if code.reads_grid_workspace and _may_wait_for_the_grid(code.kernel):
-            code.origin = code.reads_grid_workspace
-            raise Unsupported("grid-wide synchronisation needs a GPU")
 
     def body(self, frame: CallFrame, exit_: BasicBlock) -> None:
         """Append a function's instructions. Its returns lead to `exit_`, which becomes the current block."""
@@ -233,10 +234,12 @@ class _Translator:
         return self.subroutines[function.name]
 
 
-def _may_wait_for_the_grid(kernel: FlowGraph) -> bool:
-    """`grid.sync()` counts blocks with an atomic, and polls the count."""
-    ops = (op for block in all_blocks(kernel) for op in block.ops if op.kind in ("load", "atomic"))
-    return {op.kind for op in ops if op.detail.volatile} == {"load", "atomic"}
+def _sleep_before(polls: Collection[Instruction | None], kernel: FlowGraph) -> None:
+    """See `runtime/grid.py`."""
+    for block in all_blocks(kernel):
+        for at, op in reversed(list(enumerate(block.ops))):
+            if op.kind == "load" and op.detail.space != "shared" and op.origin in polls:
+                block.ops.insert(at, Op("host", [], [], "sleep", op.origin))
 
 
 def _pure(frame: CallFrame, instruction: Instruction) -> None:

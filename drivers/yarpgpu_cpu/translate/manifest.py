@@ -6,6 +6,7 @@ from yarpgpu.driver import ProgramError
 from yarpgpu.ptx import syntax
 from yarpgpu_cpu import addresses
 from yarpgpu_cpu.binary import Global, Manifest
+from yarpgpu_cpu.runtime.grid import WORKSPACE
 from yarpgpu_cpu.translate.frames import literal, variable_key
 
 
@@ -27,7 +28,8 @@ def survey(module: syntax.Module) -> Manifest:
         and variable.type in syntax.TYPE_BITS
         and not variable.is_extern
     }
-    return Manifest(parameters, [_global(module, defined, name) for name in defined])
+    workspace = Global(WORKSPACE, 8, False, b"", [])
+    return Manifest(parameters, [*(_global(module, defined, name) for name in defined), workspace])
 
 
 def _global(module: syntax.Module, defined: dict[str, syntax.Variable], name: str) -> Global:

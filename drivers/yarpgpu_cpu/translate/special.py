@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from yarpgpu_cpu.graph import Atom, Const
 from yarpgpu_cpu.instructions import Unsupported
+from yarpgpu_cpu.runtime.grid import WORKSPACE
 from yarpgpu_cpu.translate.assembler import Assembler
 
 _INDICES = {f"%{name}.{axis}" for name in ("tid", "ntid", "ctaid", "nctaid") for axis in "xyz"}
@@ -26,6 +27,7 @@ def special_register(code: Assembler, name: str) -> Atom:
         factor, less, flip = _LANE_MASKS[name[-2:]]
         bit = code.value("special", 32, detail="lanebit")
         return code.binary("xor", code.binary("sub", code.binary("mul", bit, factor), less), flip)
-    if name.startswith("%envreg"):
-        raise Unsupported("grid-wide synchronisation needs a GPU")
+    if name in ("%envreg1", "%envreg2"):
+        code.reads_grid_workspace = True
+        return code.field(code.value("variable", 64, detail=WORKSPACE), 32 * (name == "%envreg1"), 32)
     raise Unsupported(f"{name} is not declared, and is not a special register that the cpu driver supports")

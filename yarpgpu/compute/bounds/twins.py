@@ -78,6 +78,8 @@ def _twin_of(
 ) -> Twin:
     if not (executable.ptx and executable.ptx_is_exact and "ptx" in target.languages):
         raise ProgramError("its program has no PTX for this device")
+    if info.is_cooperative:
+        raise ProgramError("a thread that the twin ends would leave the grid's barrier in mid-count")
     ours = cache.code_key(Path(twins.__file__).parents[1])
     key = cache.key(ours, "twin", executable.ptx, repr((info.symbol, target.cuda_version, pointers, threads)))
     if stored := cache.read(key):

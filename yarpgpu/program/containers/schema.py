@@ -49,6 +49,7 @@ _KERNEL = {
     "max_block_threads": (None, range(1, 1 << 96)),
     "static_shared_bytes": _SIZE,
     "needs_layouts": bool,
+    "is_cooperative": bool,
     "indexing": (None, {"registers": [str], "unscaled_block_index": bool, "has_loop": bool, "exact": bool}),
 }
 _VARIABLE = {"symbol": str, "name": str, "size": _SIZE, "type": (None, _TYPE), "shape": (None, [_SIZE])}

@@ -62,7 +62,14 @@ def _kernel(module: Module, kernel: Function, order: dict[str, int]) -> KernelIn
         max_block_threads=math.prod(most) if most else None,
         static_shared_bytes=lay_out(shared)[-1] + shared[-1].size if shared else 0,
         indexing=find_indexing(kernel, reach.functions, reach.names),
+        is_cooperative=_synchronises_grid(reach),
     )
+
+
+def _synchronises_grid(reach: _Reach) -> bool:
+    """Unoptimised, `this_grid()` reads the register even if nothing synchronises. `sync` adds an atomic."""
+    steps = (step for function in reach.functions for step in function.instructions)
+    return "%envreg1" in reach.names and any(step.opcode == "atom" for step in steps)
 
 
 def _parameter(offset: int, declared: Variable) -> Parameter:

@@ -14,6 +14,7 @@ from yarpgpu.program.signatures import cxx
 
 _TOOLKITS_VARIABLE = re.compile(
     r"""\$ | __(?:cudart|unnamed|nv|const|T\d)  # String literals, and the maths library's tables.
+      | \w*?__y_grid_arrivals                  # The counter of `grid.sync()` under Clang.
       | _Z[ZTG]                                # Statics in functions, virtual tables and guards.
       | _ZN\w*?7yarpgpu6vision                 # The constants of the kit's header.
       # NVRTC makes a variable of each constant in NVIDIA's headers: thousands, for CUB.
@@ -55,7 +56,11 @@ class Interface:
             if twin is None or [p.size for p in twin.parameters] != [p.size for p in kernel.parameters]:
                 return kernel
             parameters = tuple(map(_informed, kernel.parameters, twin.parameters))
-            return replace(kernel, parameters=parameters, indexing=kernel.indexing or twin.indexing)
+            indexing, is_cooperative = (
+                kernel.indexing or twin.indexing,
+                kernel.is_cooperative or twin.is_cooperative,
+            )
+            return replace(kernel, parameters=parameters, indexing=indexing, is_cooperative=is_cooperative)
 
         def typed(variable: VariableInfo) -> VariableInfo:
             twin = types.get((cxx.plain_symbols(variable.symbol), variable.size), variable)

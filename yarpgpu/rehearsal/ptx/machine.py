@@ -236,6 +236,8 @@ class Machine:
 
     def _find(self, fill: int, threads: Threads, name: str) -> Region | None:
         variable = self._declared.get(name)
+        if name == "%envreg2":  # The low half of the address at which NVIDIA's `grid.sync()` counts blocks.
+            return threads.space.add(Region("the grid's barrier", np.zeros(8, np.uint8)), is_near=True)
         if variable is None:
             return None
         zeros = np.zeros(variable.size, np.uint8)

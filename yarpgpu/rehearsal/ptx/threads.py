@@ -77,7 +77,7 @@ class Threads:
     def named(self, name: str) -> Array:
         """A special register, or the address of a variable."""
         if name not in self.values:
-            region = None if name.startswith("%") else self.region(name)
+            region = self.region(name)
             self.values[name] = np.array(region.start if region else self._special(name), np.uint64, ndmin=1)
         return self.values[name]
 

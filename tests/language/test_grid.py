@@ -1,0 +1,102 @@
+"""Kernels that synchronise their grid."""
+
+import numpy as np
+import pytest
+
+import yarpgpu
+
+SOURCE = """#include <cooperative_groups.h>
+namespace cg = cooperative_groups;
+// In each round, a thread adds a value of the next block to its own. It keeps one in shared memory meanwhile.
+__global__ void rounds(unsigned* x, int count) {
+    __shared__ unsigned kept[256];
+    cg::grid_group grid = cg::this_grid();
+    unsigned i = grid.thread_rank(), n = grid.size(), own = cg::this_thread_block().thread_rank();
+    for (int round = 0; round < count; round++) {
+        kept[own] = x[i];
+        unsigned other = x[(i + 70) % n];
+        grid.sync();
+        x[i] = 3 * kept[own] + other;
+        grid.sync();
+    }
+}
+__global__ void rank(unsigned* x) { x[cg::this_grid().thread_rank()] = 1; }
+"""
+
+
+def expected(x, count):
+    for _ in range(count):
+        x = 3 * x + np.roll(x, -70)
+    return x
+
+
+def test_grids_of_several_shapes(gpu):
+    rounds = gpu.compile(SOURCE)["rounds"]
+    for grid in (1, 4, (3, 2, 2), 200):
+        x = np.arange(np.prod(grid) * 64, dtype=np.uint32)
+        answer = expected(x, 5)
+        rounds(x, 5, grid=grid, block=64)
+        np.testing.assert_array_equal(x, answer)
+
+
+@pytest.mark.ci_runs("clang")
+def test_bound_calls_and_graphs(gpu):
+    start = np.arange(6 * 48, dtype=np.uint32)
+    x = gpu.array(start)
+    step = gpu.compile(SOURCE)["rounds"].bind(x, 1, grid=6, block=(16, 3))
+    with gpu.record() as graph:
+        step()
+        step()
+    for _ in range(3):
+        graph.replay()
+        step()
+    np.testing.assert_array_equal(x.numpy(), expected(start, 9))
+
+
+@pytest.mark.ci_runs("clang")
+def test_too_many_blocks_are_refused(gpu):
+    program, x = gpu.compile(SOURCE), gpu.zeros(20_000 * 64, np.uint32)
+    with pytest.raises(
+        yarpgpu.DeviceError, match=r"rounds synchronises its grid, so all 20,000 blocks .* holds"
+    ):
+        program["rounds"](x, 1, grid=20_000, block=64)
+    program["rank"](x, grid=20_000, block=64)
+    assert x.numpy().all()
+
+
+def test_a_launch_after_a_fault(gpu):
+    rounds, x = gpu.compile(SOURCE)["rounds"], np.arange(256, dtype=np.uint32)
+    with pytest.raises(yarpgpu.KernelFault, match="of x"):
+        rounds(x[:250].copy(), 2, grid=4, block=64)
+    answer = expected(x, 2)
+    rounds(x, 2, grid=4, block=64)
+    np.testing.assert_array_equal(x, answer)
+
+
+@pytest.mark.ci_runs("clang")
+def test_execute(gpu):
+    program = gpu.compile("""#include <cooperative_groups.h>
+    __global__ void twice_flipped(const float* in, float* out, int w, int h) {
+        int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
+        bool inside = x < w && y < h;
+        if (inside) out[y * w + x] = 2 * in[y * w + x];
+        cooperative_groups::this_grid().sync();
+        float other = inside ? out[(h - 1 - y) * w + x] : 0;
+        cooperative_groups::this_grid().sync();
+        if (inside) out[y * w + x] = other;
+    }""")
+    image = np.random.default_rng(0).random((50, 70), np.float32)
+    np.testing.assert_array_equal(gpu.execute(program, image), 2 * image[::-1])
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("config", "options"),
+    [("(device cpu) (threads 1)", ""), ("(device cpu)", "-G"), ("(device isolated) (subdevice cpu)", "")],
+)
+def test_other_ways_to_run(compile_on, config, options):
+    x = np.arange(9 * 64, dtype=np.uint32)
+    answer = expected(x, 3)
+    with yarpgpu.open(config) as device:
+        compile_on(device, SOURCE, options=options)["rounds"](x, 3, grid=9, block=64)
+    np.testing.assert_array_equal(x, answer)
