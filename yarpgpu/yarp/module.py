@@ -148,23 +148,20 @@ class Module(flow.Pipeline):
         gpu, trace, now = self.gpu, self._source.control.trace, time.perf_counter()
         if is_timed := bool(trace or (number and now >= self._sample_due)):
             self._sample_due = now + _SECONDS_BETWEEN_SAMPLES
-        if len(self._stages) > 1:  # What passes between the stages stays on the device.
-            arrays = [*map(gpu.array, arrays)]
+        if len(self._stages) > 1 and not gpu.capabilities.host_is_device:
+            arrays = [*map(gpu.array, arrays)]  # What passes between the stages stays on the device.
         for node, tuned, turns in self._stages:
             began, lap = time.perf_counter(), self._stopwatches[node].lap(number)
             with session_of(gpu).lock, lap if is_timed else contextlib.nullcontext():
                 program = tuned.refresh().program
                 if turns > 1:
                     arrays = [gpu.execute(program, each) for each in arrays]
-                elif len(self._stages) > 1:
+                elif node is not self._stages[-1][0]:
                     arrays = several(gpu.execute(program, *arrays))
                 else:
                     gpu.execute(program, *arrays, out=tuple(outs) if len(outs) > 1 else outs[0])
                     arrays = outs
             self._newest[node.name] = arrays[-1 if turns > 1 else 0]
-            if node is self._stages[-1][0] and arrays is not outs:
-                for array, out in zip(arrays, outs, strict=True):
-                    array.numpy(out)
             node.tally.count(arrival, time.perf_counter())
             if trace:
                 trace.host(node.name, began, number)

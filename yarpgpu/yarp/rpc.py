@@ -47,6 +47,7 @@ class RpcPort(Port):
         with self._turn:
             try:
                 if connection.getSize() > _LONGEST or not command.read(connection):
+                    connection.requestDrop()  # Its unread bytes would be taken for the next message.
                     raise ArgumentError(f"that is no Bottle of up to {_LONGEST} bytes; send `help`")
                 words = _items(command)
                 status, values = "many" if words[:1] == ["help"] else "ok", self._answer(*words or [""])

@@ -495,8 +495,11 @@ def rpc(name, *commands):
     return [each.strip() for each in re.split("Responses?:", done.stdout.replace(">>", ""))[1:]]
 
 
-def test_yarp_rpc_tunes_a_chain_while_it_serves(serve, port, tmp_path):
-    module = serve("flip(1) | gaussian(1) | threshold", "--name", "/t", "--trace", tmp_path / "t.json")
+@pytest.mark.ci_runs("cpu")
+@pytest.mark.parametrize("device", ["cpu", "(device isolated) (subdevice cpu)"], ids=["cpu", "isolated"])
+def test_yarp_rpc_tunes_a_chain_while_it_serves(serve, port, tmp_path, device):
+    options = "--name", "/t", "--trace", tmp_path / "t.json", "--device", device
+    module = serve("flip(1) | gaussian(1) | threshold", *options)
     camera, viewer, picture = port(to="/t/in"), port(of="/t/out"), noise(7)
 
     def check(axis, level, picture=picture):
@@ -522,6 +525,12 @@ def test_yarp_rpc_tunes_a_chain_while_it_serves(serve, port, tmp_path):
     }
     for reply, part in zip(rpc("/t/rpc", *mistakes), mistakes.values(), strict=True):
         assert reply.startswith("[fail]") and part in reply
+    sound = yarp.Sound()
+    sound.resize(16, 1)
+    for stray in (rgb_image(noise(5)), rgb_image(noise(900, 90)), sound, yarp.Matrix(2, 3), yarp.Bottle()):
+        with contextlib.closing(yarp.Port()) as sender:  # Connected to the wrong port.
+            assert sender.open(f"/test/{next(NUMBERS)}") and yarp.Network.connect(sender.getName(), "/t/rpc")
+            sender.write(stray)
     check(0, 90, noise(33))
     stats, ended = rpc("/t/rpc", "stats", "quit")
     assert "(threshold (frames 3) (rate " in stats and "(device_time " in stats and ended == "[ok]"

@@ -246,6 +246,8 @@ class Recipe:
         if step.values is not None:
             step = step.given(named[1] if named else None, named[2] if named else text, self._folder)
         elif name != "size":
+            if arguments.is_table(file := named[2] if named else text):  # A Ray worker starts elsewhere.
+                text = text.removesuffix(file) + str(Path(file.strip()).expanduser().absolute())
             step = step._replace(arguments=(*step.arguments, text))
         else:
             try:
