@@ -1,6 +1,7 @@
 """Stages in a row run as one piece of work, and downloads start early. No result may show either."""
 
 import json
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from compute.pictures import gray, noise
 from flow.helpers import check_accounts, copy, device_bytes, numbered
 
 from yarpgpu import ArgumentError, flow
+from yarpgpu.compute.interface import session_of
 
 
 def in_a_row(pipe, node, *works):
@@ -149,3 +151,23 @@ def test_small_events_keep_their_stamps_through_an_inline_sink_that_ends_early(g
     check_accounts(pipe)
     with pytest.raises(ArgumentError, match="was released"):
         seen[0][3].hold()
+
+
+@pytest.mark.parametrize("type", ["nv12", "mono16"])
+def test_raw_frames_are_read_into_the_memory_that_is_uploaded(device, tmp_path, type):
+    shape, dtype = ((450, 400), np.uint8) if type == "nv12" else ((300, 400), np.uint16)
+    given, results = np.random.default_rng(0).integers(0, 256, (12, *shape), dtype), []
+    given.tofile(tmp_path / "eye.raw")
+    staged, copier = [], session_of(device).copier
+
+    def counted(to, source, copy=copier.copy):
+        staged.append(to.nbytes)
+        copy(to, source)
+
+    pipe = flow.Pipeline(device, slots=2)
+    source = pipe.add(flow.VideoSource(tmp_path / "eye.raw", type, size=(400, 300)))
+    pipe.sink(lambda frame: results.append(frame.numpy()), source)
+    with mock.patch.object(copier, "copy", counted):
+        pipe.run()
+    assert np.array_equal(results, given)
+    assert len(staged) <= 1  # The first frame shows the ring's size.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextvars
 import functools
 import logging
 import os
@@ -42,7 +43,7 @@ def read_ahead(
     @functools.lru_cache(2)
     def start(opener: Opener, path: Path, keep: Keep | None) -> Getter:
         if path.is_file():
-            return pool.submit(opener, path, keep).result
+            return pool.submit(contextvars.copy_context().run, opener, path, keep).result
         # A pipe may block for ever, and only the main thread hears Ctrl-C.
         return functools.cache(functools.partial(opener, path, keep))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections import deque
 from collections.abc import Mapping, Sequence
@@ -19,7 +20,7 @@ from yarpgpu.compute.interface import session_of
 from yarpgpu.compute.memory.array import is_kept_elsewhere
 from yarpgpu.compute.memory.futures import Event, Future
 from yarpgpu.compute.memory.overlap import Upload
-from yarpgpu.errors import ArgumentError
+from yarpgpu.errors import ArgumentError, Error
 from yarpgpu.flow.engine.waiting import Waiter
 from yarpgpu.flow.parts.ports import Buffer, Bundle
 
@@ -143,6 +144,9 @@ class Ring:
         self._free = deque(self.slots)
         self._recovers = self._gpu.capabilities.recovers
         self._overlaps = not self._gpu.capabilities.host_is_device
+        is_staged = self._overlaps and self._gpu.capabilities.prefers_host_memory
+        self.takes_locked = is_staged and not (defers or self._recovers)
+        """Whether a frame from `locked_bytes` spares a copy."""
 
     @property
     def nbytes(self) -> int:
@@ -153,6 +157,14 @@ class Ring:
             self._fill(slot)
             if self.defers:
                 slot.host = [self._gpu.host_array(field.shape, field.dtype) for field in self._fields]
+
+    def locked_bytes(self, shape: tuple[int, ...]) -> Array:
+        """An array for a source to fill. Its page-locked memory serves again once the upload is done."""
+        # A reader would blame its file for the device's failure, which the upload reports in any case.
+        with self.session.lock, contextlib.suppress(Error):
+            self.session.check_open()
+            return self.session.results.array(shape, np.dtype(np.uint8))
+        return np.empty(shape, np.uint8)
 
     def take(self) -> Slot | None:
         """Return the slot that has been free the longest. If none is free, try to drop a queued frame."""

@@ -21,6 +21,7 @@ from yarpgpu.flow.parts.ports import Buffer
 from yarpgpu.flow.stages.component import Component, node_of
 from yarpgpu.media import files, sequences
 from yarpgpu.media.images import wanted_type
+from yarpgpu.media.memory import frames_from
 
 _S = TypeVar("_S", bound=sequences.Timed)
 _NAP_SECONDS = 0.05
@@ -57,7 +58,9 @@ class Recording(Component, Generic[_S]):
         self._pictures = sequences.limited(self._laps(), *self._limits)
 
     def process(self) -> None:
-        picture = next(self._pictures, None) if self._pictures else None
+        ring = node_of(self).outlets["out"].ring
+        with frames_from(ring.locked_bytes if ring and ring.takes_locked else None):
+            picture = next(self._pictures, None) if self._pictures else None
         if picture is None:
             self.end()
         elif self._speed is None or self._wait_for(self._moment(picture[1]), self._speed):

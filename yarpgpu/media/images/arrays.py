@@ -17,6 +17,7 @@ from yarpgpu.errors import ArgumentError, ImageError
 from yarpgpu.media.files import RAW_SUFFIXES
 from yarpgpu.media.images import encodings
 from yarpgpu.media.images.samples import Keep, Picture, as_samples, convert
+from yarpgpu.media.memory import new_frame
 
 NPY = b"\x93NUMPY"
 
@@ -61,7 +62,9 @@ def read_raw(path: Path, pixel: PixelType | None, raw: Raw | None, keep: Keep | 
                 f"has {each}; check the type, the size and the step"
             )
         for _ in range(length // each):
-            view = rows.frame(np.fromfile(file, np.uint8, each), stored.name, width, height, step)
+            if file.readinto((data := new_frame((each,))).data) != each:
+                raise ImageError("it was cut short while it was read; wait until it is complete")
+            view = rows.frame(data, stored.name, width, height, step)
             yield Picture(recode(np.ascontiguousarray(view), stored, pixel or stored, keep), length // each)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from yarpgpu.base.hostmemory import Array
 from yarpgpu.base.pixels import PIXEL_TYPES, PixelType
 from yarpgpu.errors import ArgumentError
+from yarpgpu.media.memory import new_frame
 
 _RED_AND_BLUE = {
     "bt601": (0.299, 0.114),
@@ -94,7 +95,7 @@ def planes(array: Array, pixel: PixelType) -> list[Array]:
 
 
 def from_planes(given: list[Array], pixel: PixelType) -> Array:
-    array = np.empty(pixel.shape(*given[0].shape[::-1]), np.uint8)
+    array = new_frame(pixel.shape(*given[0].shape[::-1]))
     for plane, values in zip(planes(array, pixel), given, strict=True):
         plane[...] = values
     return array
