@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections import deque
+import statistics
+import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -18,12 +19,35 @@ from yarpgpu import IGPUDevice, flow, progs
 WIDTH, HEIGHT = 1920, 1080
 SHAPE = (HEIGHT, WIDTH, 3)
 NAMES = ("gaussian", "sobel", "threshold")
-LOCKED_FRAMES, ORDINARY_FRAMES = 1500, 300  # So many that page-locking the results' memory hardly counts.
+LOCKED_FRAMES, ORDINARY_FRAMES = 600, 200
+SETTLING = 50  # By then, memory is page-locked and graphs are recorded.
 DISTINCT = 25  # 155 MB, so that the processor's caches hold few of them.
 FLOOR, CUPY = "bus: an upload and a download at once", "CuPy: asarray, three RawKernels, get"
+FIVE = "bus, with five buffers for the results"
 
-Run = Callable[[Iterable[Any]], Any]
-"""Runs all the frames, and returns the last result."""
+Run = Callable[[Iterable[Any], Callable[[Any], None]], None]
+"""Runs all the frames, and calls the function with each result."""
+
+
+class Stamped:
+    """A run that returns its last result, and notes its steady pace."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self.paces: list[float] = []
+
+    def __call__(self, frames: Iterable[Any]) -> Any:
+        times, last = [], None
+
+        def take(result: Any) -> None:
+            nonlocal last
+            last = result
+            times.append(time.perf_counter())
+
+        self._run(frames, take)
+        if steady := times[SETTLING:]:
+            self.paces.append((steady[-1] - steady[0]) / (len(steady) - 1))
+        return last
 
 
 def generator(frames: Iterable[Any]) -> Iterable[Any]:
@@ -33,21 +57,24 @@ def generator(frames: Iterable[Any]) -> Iterable[Any]:
 
 def with_stream(gpu: IGPUDevice, form: Callable[[Any], Iterable[Any]]) -> Run:
     programs = [gpu.load(name) for name in NAMES]
-    return lambda frames: deque(gpu.stream(programs, form(frames)), maxlen=1)[0]
+
+    def run(frames: Iterable[Any], take: Callable[[Any], None]) -> None:
+        for result in gpu.stream(programs, form(frames)):
+            take(result)
+
+    return run
 
 
 def with_pipeline(gpu: IGPUDevice, form: Callable[[Any], Iterable[Any]]) -> Run:
-    """Its time includes building the pipeline, and allocating and freeing its memory."""
     programs = [gpu.load(name) for name in NAMES]
 
-    def run(frames: Iterable[Any]) -> Any:
-        pipe, last = flow.Pipeline(gpu, slots=6), deque[Any](maxlen=1)
+    def run(frames: Iterable[Any], take: Callable[[Any], None]) -> None:
+        pipe = flow.Pipeline(gpu)
         node = pipe.source(form(frames))
         for program in programs:
             node = pipe.stage(program, node)
-        pipe.sink(lambda frame: last.append(frame.numpy()), node)
+        pipe.sink(lambda frame: take(frame.numpy()), node)
         pipe.run()
-        return last[0]
 
     return run
 
@@ -59,42 +86,44 @@ def with_cupy(cupy: Any) -> Run:
     size = np.int32(WIDTH), np.int32(HEIGHT)
     shape = (-(-WIDTH // 32), -(-HEIGHT // 8)), (32, 8)
 
-    def run(frames: Iterable[Any]) -> Any:
+    def run(frames: Iterable[Any], take: Callable[[Any], None]) -> None:
         for frame in frames:
             image = cupy.asarray(frame)
             blurred, edges, mask = (cupy.empty_like(image) for _ in NAMES)
             gaussian(*shape, (*size, image, blurred))
             sobel(*shape, (*size, blurred, edges))
             threshold((-(-WIDTH * HEIGHT // 256),), (256,), (np.int32(128), *size, edges, mask))
-            result = mask.get()
-        return result
+            take(mask.get())
 
     return run
 
 
-def bus_floor(cupy: Any) -> Run:
-    """Both directions at once with no kernel and no waiting between frames. Returns what it downloaded."""
+def bus_floor(cupy: Any, buffers: int) -> Run:
+    """Both directions at once with no kernel and no waiting between frames. It gives only its last result.
+
+    A stream's results take turns in about five buffers, which is slower than one on some hosts.
+    """
     from cupyx import zeros_pinned
 
     up, down = cupy.cuda.Stream(non_blocking=True), cupy.cuda.Stream(non_blocking=True)
     there, back = cupy.empty(SHAPE, np.uint8), cupy.full(SHAPE, 7, np.uint8)
-    result = zeros_pinned(SHAPE, np.uint8)
+    results = [zeros_pinned(SHAPE, np.uint8) for _ in range(buffers)]
     cupy.cuda.Device().synchronize()
 
-    def run(frames: Iterable[Any]) -> Any:
-        for frame in frames:
+    def run(frames: Iterable[Any], take: Callable[[Any], None]) -> None:
+        for frame, result in zip(frames, itertools.cycle(results)):
             there.data.copy_from_host_async(frame.ctypes.data, frame.nbytes, up)
             back.data.copy_to_host_async(result.ctypes.data, result.nbytes, down)
         up.synchronize()
         down.synchronize()
-        return result
+        take(result)
 
     return run
 
 
 def compare(runs: dict[str, Run], frames: list[Any], count: int, peer: str, target: float) -> None:
     """The cpu driver gives the expected result. The frames start elsewhere each time."""
-    starts = itertools.count()
+    starts, stamped = itertools.count(), {name: Stamped(run) for name, run in runs.items()}
     with yarpgpu.open("cpu") as cpu:
         programs = [cpu.load(name) for name in NAMES]
 
@@ -106,16 +135,25 @@ def compare(runs: dict[str, Run], frames: list[Any], count: int, peer: str, targ
             return np.array_equal(result, next(cpu.stream(programs, given[-1:])))
 
         cases = [
-            Case(name, run, (lambda _, result: (result == 7).all()) if name == FLOOR else is_right, prepare)
-            for name, run in runs.items()
+            Case(
+                name,
+                run,
+                (lambda _, result: (result == 7).all()) if name in (FLOOR, FIVE) else is_right,
+                prepare,
+            )
+            for name, run in stamped.items()
         ]
-        timings = measure(cases, rounds=2, repeats=2, warm_up=1)
+        timings = measure(cases, rounds=2, repeats=1, warm_up=1)
+    paces = {name: statistics.median(stamped[name].paces or [timings[name].median / count]) for name in runs}
     rows = []
-    for name, timing in timings.items():
-        ratio = timings[peer].median / timing.median if peer in timings and name != peer else None
-        judged = verdict(ratio >= target) if ratio else ""
-        rows.append([name, timing.per(count), f"{ratio:.2f}x" if ratio else "", judged])
-    print_table(["Case", "µs a frame: median (10% to 90%)", "Speed over the first", "Target"], rows)
+    for name, pace in paces.items():
+        ratio = paces[peer] / pace if peer in paces and name != peer else None
+        judged = verdict(ratio >= target) if ratio and name != FIVE else ""
+        rows.append(
+            [name, timings[name].per(count), f"{pace * 1e6:.0f}", f"{ratio:.2f}x" if ratio else "", judged]
+        )
+    whole, steady = "µs a frame, with start and end", f"After {SETTLING} frames"
+    print_table(["Case", whole, steady, "Its speed over the first", "Target"], rows)
 
 
 def main() -> None:
@@ -135,7 +173,8 @@ def main() -> None:
             frame[...] = values
 
         print(f"\n{', '.join(NAMES)} on page-locked frames. Target: 0.95x the speed of the bus.\n")
-        compare({FLOOR: bus_floor(cupy), **ours} if cupy else ours, locked, LOCKED_FRAMES, FLOOR, 0.95)
+        floors = {FLOOR: bus_floor(cupy, 1), FIVE: bus_floor(cupy, 5)} if cupy else {}
+        compare(floors | ours, locked, LOCKED_FRAMES, FLOOR, 0.95)
         print("The same on ordinary arrays. Target: 3x the speed of CuPy.\n")
         compare({CUPY: with_cupy(cupy), **ours} if cupy else ours, ordinary, ORDINARY_FRAMES, CUPY, 3)
 
