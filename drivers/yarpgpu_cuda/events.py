@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from ctypes import c_float
-from typing import NamedTuple
+from ctypes import byref, c_float, c_uint64, c_void_p
+from typing import Any, NamedTuple
 
 from yarpgpu.driver import Bytes, Span, host_address
 from yarpgpu_cuda import smallread
@@ -68,9 +68,8 @@ class EventDriver(StreamDriver):
             self._query("cuStreamQuery", self._handle)  # After a fault, the read would never arrive.
         return False
 
-    @in_context
     def seconds_between(self, start: CudaEvent, end: CudaEvent) -> float:
-        return float(self._library.get("cuEventElapsedTime", start.handle, end.handle, result=c_float) / 1000)
+        return float(self._get(c_float(), "cuEventElapsedTime", start.handle, end.handle) / 1000)
 
     def wait_for_event(self, event: CudaEvent | int) -> bool:
         """A failure shows in the next query."""
@@ -149,10 +148,23 @@ class EventDriver(StreamDriver):
         idle = self._idle_events[timed]
         return idle.pop() if idle else self._new_event(timed)
 
-    @in_context
     def _new_event(self, timed: bool) -> CudaEvent:
-        self._events.append(self._library.get("cuEventCreate", 0 if timed else _DISABLE_TIMING))
+        self._events.append(self._get(c_uint64(), "cuEventCreate", 0 if timed else _DISABLE_TIMING))
         return CudaEvent(self._events[-1], timed)
+
+    @on_stream
+    def _get(self, result: Any, name: str, *arguments: int) -> Any:
+        """A quick call in our context that keeps the GIL. Without the GIL, other threads would line up for
+        the device's lock, and from then on take turns at every call.
+        """
+        quick, context = self._library.quick, c_void_p(self._context.handle)
+        push, pop = quick.cuCtxPushCurrent_v2, quick.cuCtxPopCurrent_v2
+        try:
+            push(context)
+            self._library.queue(name, byref(result), *arguments)
+        finally:
+            pop(None)
+        return result.value
 
     def _ordering_event(self) -> int:
         self._ordering = self._ordering or self._new_event(False)

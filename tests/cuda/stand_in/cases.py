@@ -6,6 +6,7 @@ import gc
 import mmap
 import subprocess
 import sys
+import threading
 from ctypes import c_bool, c_byte, c_double, c_float, c_int, c_longlong, c_short, c_ubyte, c_uint64, c_ushort
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -13,9 +14,11 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from patience import PATIENCE
 from survival.interrupts import at_every_call
 
 import yarpgpu
+from yarpgpu.compute.session import copier
 from yarpgpu.driver import Code, Driver, Span, span_of
 
 LIBCUDA = ctypes.CDLL("libcuda.so.1")
@@ -361,6 +364,31 @@ def test_queueing_is_one_call_that_keeps_the_gil(gpu, program):
     kernel(threads=1), graph.replay(), x.clear(), y.write(x)
     names = ["cuLaunchKernelEx", "cuGraphLaunch", "cuMemsetD8Async", "cuMemcpyDtoDAsync_v2"]
     assert [(call.name, call.holds_gil) for call in log()] == [(name, True) for name in names]
+
+
+def test_timing_keeps_the_gil(gpu):
+    log()
+    start = gpu.event()
+    gpu.event().seconds_since(start)
+    assert {(call.name, call.holds_gil) for call in log("cuEventElapsedTime", "cuCtxPushCurrent_v2")} == {
+        ("cuEventElapsedTime", True),
+        ("cuCtxPushCurrent_v2", True),
+    }
+
+
+def test_a_result_does_not_wait_for_a_frame_that_is_being_staged(gpu, monkeypatch):
+    values = np.arange(1 << 16, dtype=np.float32)
+    x, y, staging, arrived = gpu.array(values), gpu.empty(9), threading.Event(), threading.Event()
+    waits = []
+    monkeypatch.setattr(copier, "_copy", lambda *_: (staging.set(), waits.append(arrived.wait(PATIENCE))))
+    read = x.numpy_async(overlap=True)
+    thread = threading.Thread(target=y.write_async, args=(np.zeros(9),))
+    thread.start()
+    assert staging.wait(PATIENCE)
+    assert_array_equal(read.result(), values)
+    arrived.set()
+    thread.join()
+    assert waits == [True] and read.done()
 
 
 def test_whatever_may_block_releases_the_gil(gpu, holder):

@@ -29,7 +29,7 @@ _LONGEST_NAP = 1e-3
 class Future:
     """A copy that is on its way to the host, from `DeviceArray.numpy_async`."""
 
-    __slots__ = ("_array", "_backlog", "_born", "_event", "_serial", "_session", "_ticket")
+    __slots__ = ("_array", "_backlog", "_born", "_event", "_is_direct", "_serial", "_session", "_ticket")
 
     def __init__(
         self, session: Session, ticket: int, array: Array, backlog: Backlog, event: Any = None
@@ -39,6 +39,8 @@ class Future:
         self._array = array
         self._backlog = backlog
         self._event = event
+        self._is_direct = False
+        """Whether the array is complete once the event has passed, with nothing left for the host to do."""
         self._born = next(clock)
         self._serial = session.bounds.serial
 
@@ -64,9 +66,14 @@ class Future:
 
     def result(self) -> Array:
         """Wait for the copy, but not for later calls, and return it. It stays valid after `close`."""
-        if not self.done():
-            self._sleep()
-            _wait_until(self.done, self._session)
+        session = self._session
+        # `done` needs the device's lock, which another thread keeps for as long as it stages a frame.
+        if (self._is_direct and session.copier.is_busy) or not self.done():
+            bounds = session.bounds
+            if self._sleep() and self._is_direct and self._serial <= bounds.clean and not bounds.faults:
+                self._backlog.later.append(partial(self._backlog.has_reached, self._ticket))
+            else:
+                _wait_until(self.done, session)
         return self._array
 
     def _sleep(self) -> bool:
@@ -132,9 +139,12 @@ def start_read(session: Session, span: Span, out: Array, overlapped: object = No
 
     if nbytes and not session.capabilities.host_is_device:
         if out.base is not None and lease_of(out) and is_packed(out):
-            return future(
-                start(as_bytes(out), span), lambda: (out, overlapped)
-            )  # The lambda keeps both alive.
+            # The lambda keeps both alive.
+            started = future(start(as_bytes(out), span), lambda: (out, overlapped))
+            started._is_direct = bool(overlapped)
+            if overlapped and backlog.later:
+                backlog.tidy()
+            return started
         pool = session.small_reads if nbytes <= SMALL_READ else session.staging
         if pool.make_room(nbytes, HOST_POOL_LIMIT):
             block, memory = pool.take(nbytes)

@@ -54,18 +54,24 @@ class Copier:
     def __init__(self, *, threaded: bool) -> None:
         self._most = min(_MOST_THREADS, _usable_cores()) if threaded else 1
         self._helpers: list[_Helper] = []
+        self.is_busy = False
+        """Whether a copy is under way. A hint for threads that can do without the device's lock."""
 
     def threads_for(self, nbytes: int) -> int:
         return max(1, min(self._most, nbytes // _SMALLEST_PIECE))
 
     def copy(self, to: Array, source: Array) -> None:
         """Copy between arrays of one shape."""
-        if self.threads_for(to.nbytes) == 1:
-            _copy(to, source)
-            return
-        if to.flags.c_contiguous and source.flags.c_contiguous:
-            to, source = to.reshape(-1), source.reshape(-1)
-        self.share(to, source, lambda rows: _copy(to[:rows], source[:rows]), _HEAD_START)
+        try:
+            self.is_busy = True
+            if self.threads_for(to.nbytes) == 1:
+                _copy(to, source)
+                return
+            if to.flags.c_contiguous and source.flags.c_contiguous:
+                to, source = to.reshape(-1), source.reshape(-1)
+            self.share(to, source, lambda rows: _copy(to[:rows], source[:rows]), _HEAD_START)
+        finally:
+            self.is_busy = False
 
     def share(
         self, to: Array, source: Array, own_part: Callable[[int], None], head_start: int = _DRIVERS_HEAD_START

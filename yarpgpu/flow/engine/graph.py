@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from yarpgpu.base.messages import describe
 from yarpgpu.compute.image.frames import as_array
-from yarpgpu.compute.memory.futures import Event, sleep_until
+from yarpgpu.compute.memory.futures import Event, Future, sleep_until
 from yarpgpu.errors import ArgumentError
 from yarpgpu.flow.engine.frame import Frame, ticket_of
 from yarpgpu.flow.engine.hooks import Hooks
@@ -24,6 +24,8 @@ from yarpgpu.flow.parts.stats import LinkStats, StageStats, Tally
 
 _READS_TO_TRUST = 2
 """After a receiver has read so many frames in a row, its sender starts each download for it."""
+_READS_AHEAD = 3
+"""So many early downloads keep the bus busy. Each takes page-locked memory, which is slow to get."""
 
 
 class Port(NamedTuple):
@@ -152,6 +154,8 @@ class Node(Waiter):
             outlet.lead = min(
                 (each.capacity for each in outlet.links if each.policy == "drop_oldest"), default=0
             )
+            if [each.policy for each in outlet.links] == ["block"] and not self.control.faults.drops:
+                outlet.only_link = outlet.links[0]
         if self.settings.inline and len(self.links) == 1 and self.links[0].policy == "block":
             self.links[0].sender.guests.append(self)
             self.is_guest, self.waiting = True, self
@@ -198,6 +202,8 @@ class Outlet:
         """The most frames that a stage may have queued on the device, or 0 for any number."""
         self.feed: Callable[[Ring, Any, float | None, Any, bool], bool] | None = None
         """For a source whose one receiver is a run of stages: sends an array with no frame, or declines."""
+        self.only_link: Link | None = None
+        """The link, if there is just one, it blocks, and no fault is survived."""
         self._marks: deque[Event] = deque()
 
     @property
@@ -214,6 +220,24 @@ class Outlet:
         if not self.node.links:  # A source may have waited for its camera since `acquire`.
             frame.sequence, frame.timestamp, frame.born = self.count, time.time(), time.perf_counter()
         self._publish(frame, timestamp, meta, like)
+
+    def hand_on(self, frame: Ticket) -> None:
+        """As `emit`, for a stage's newest frame if no user's code has seen it. The ticket itself travels."""
+        node, link, slot = self.node, self.only_link, frame.slot
+        if link is None or slot is None or slot.ring.session.bounds.unsettled:
+            self._publish(frame, None, None, None)
+            return
+        self.count += 1
+        read = link.read_ahead(slot) if link.reads_in_a_row >= _READS_TO_TRUST else None
+        with node.lock:
+            node.check_running()
+            while len(link.frames) >= link.limit:
+                node.sleep(link)
+            frame.owner, frame.read, slot.ring.newest = link.receiver, read, slot
+            node.acquired.pop()
+            link.put(frame)
+        for guest in node.guests:
+            guest.catch_up()
 
     def send(
         self, data: Any, timestamp: float | None, meta: Any, like: Frame | None, *, may_change: bool = True
@@ -283,10 +307,9 @@ class Outlet:
             if drops and serial > bounds.clean:
                 node.gpu.event().wait()  # A fault that is noticed later would cost all frames under way.
             for link in () if drops or slot.is_on_host else self.links:
-                if link.reads_in_a_row >= _READS_TO_TRUST and link.reads_ahead(slot.ring):
-                    with link.receiver.meter:
-                        reads = reads or {}
-                        reads[link] = slot.arrays[0].numpy_async(overlap=True)
+                if link.reads_in_a_row >= _READS_TO_TRUST:
+                    reads = reads or {}
+                    reads[link] = link.read_ahead(slot)
         else:
             self.count += 1
         with node.lock:
@@ -368,12 +391,22 @@ class Link:
         self.closed = False
         """The receiver takes no more."""
 
-    def reads_ahead(self, ring: Ring) -> bool:
-        """Whether an early download gains anything: the bus stays busy, or it passes the next kernel."""
-        receiver = self.receiver
+    def read_ahead(self, slot: Slot) -> Future | None:
+        """Start the receiver's download, if the bus then stays busy or it passes the next kernel. Call this
+        without the lock.
+        """
+        receiver, ring = self.receiver, slot.ring
         if self.policy != "block" or not ring.is_plain or receiver.is_guest or len(receiver.links) > 1:
-            return False
-        return receiver.is_paced or not ring.session.capabilities.host_is_device
+            return None
+        if ring.session.capabilities.host_is_device and not receiver.is_paced:
+            return None
+        if self.is_tight and not ring.session.bounds.unsettled:
+            with receiver.lock:
+                earlier = self.frames[-_READS_AHEAD].read if len(self.frames) >= _READS_AHEAD else None
+            if earlier:
+                earlier.result()
+        with receiver.meter:
+            return slot.arrays[0].numpy_async(overlap=True)
 
     def put(self, frame: Ticket) -> None:
         self.sent += 1

@@ -109,11 +109,7 @@ def _run_sink(link: Link, tickets: Sequence[Ticket]) -> None:
 
 
 def _plain_link(outlet: Outlet) -> Link | None:
-    control = outlet.node.control
-    is_plain = (
-        outlet.carries_messages and len(outlet.links) == 1 and not (control.faults.drops or control.trace)
-    )
-    return outlet.links[0] if is_plain and outlet.links[0].policy == "block" else None
+    return outlet.only_link if outlet.carries_messages and not outlet.node.control.trace else None
 
 
 def _put(link: Link, ticket: Ticket) -> None:

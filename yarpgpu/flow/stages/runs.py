@@ -157,7 +157,7 @@ class Run:
                     self._replays.run(launches, (*sources, target), partial(self._apply, sources, target))
             else:
                 self._apply(sources, target)
-        last.emit(ticket, None, None, None)
+        last.hand_on(ticket)
         now = time.perf_counter()
         for node in followers:
             node.waiting, link = node, node.links[0]
