@@ -17,7 +17,7 @@ import llvmlite.binding as llvm
 from yarpgpu import ptx
 from yarpgpu.driver import cache
 
-_MAX_OPTIMISED_LINES = 30_000
+_MAX_OPTIMISED_LINES = 20_000
 _LIBRARY_CALLS_BY_TABLE = '\n!llvm.module.flags = !{!0}\n!0 = !{i32 7, !"RtLibUseGOT", i32 1}\n'
 _T = TypeVar("_T")
 
@@ -96,6 +96,7 @@ def optimise(text: str, target: tuple[str, str, str] | None = None) -> tuple[Any
         passes.add_sroa_pass()
         passes.add_sccp_pass()
         passes.add_simplify_cfg_pass()
+        passes.add_instruction_combine_pass()
         passes.add_aggressive_dce_pass()
     passes.run(module, builder)
     # `passes.close()` leaks, since a base class hides this private method. setup.cfg bounds llvmlite.
