@@ -143,6 +143,12 @@ def test_the_devices_size_describes_only_the_input_of_a_chain(device_config):
             gpu.execute(chain, FRAME[:, :40])
 
 
+def test_a_flat_frame_keeps_its_byte_order(device_config):
+    deep = noise("u2x1", 48, 32)
+    with yarpgpu.open(f"{device_config} (w 48) (h 32) (type mono16)") as gpu:
+        np.testing.assert_array_equal(gpu.execute(vision.flip(0), deep.astype(">u2").ravel()), deep[::-1])
+
+
 def test_streams_and_pipelines_take_operations(gpu):
     frames = [noise("u1x3", 48, 32, seed=seed) for seed in range(12)]
     chain, seen = vision.flip(0) | gpu.load("bgr") | vision.threshold(99), []
@@ -209,12 +215,44 @@ def test_other_strides_byte_orders_and_overlaps(gpu):
         deep.astype(">u2"),
     ):
         np.testing.assert_array_equal(gpu.execute(flip, frame), frame[::-1])
+    swapped = gpu.execute(flip, np.stack([deep, deep]), out=np.empty((2, *deep.shape), ">u2"))
+    np.testing.assert_array_equal(swapped[1], deep[::-1])
     for frame in FRAME.copy(), gpu.array(FRAME):
         gpu.execute(flip, frame, out=frame)
         np.testing.assert_array_equal(frame, FRAME[::-1])
     odd = gpu.array(np.append(np.uint8(0), FRAME))[1:].reshape(FRAME.shape)
     out = gpu.empty(FRAME.size + 3, np.uint8)[3:].reshape(FRAME.shape)
     np.testing.assert_array_equal(gpu.execute(flip, odd, out=out).numpy(), FRAME[::-1])
+
+
+def test_a_result_has_its_own_shape_after_a_call_with_another_out(gpu):
+    for frame in FRAME, gpu.array(FRAME):
+        for shape in (1, *FRAME.shape), (FRAME.size,):
+            flip, out = vision.flip(0), frame.copy().reshape(shape)
+            gpu.execute(flip, frame, out=out)
+            assert gpu.execute(flip, frame, out=out) is out
+            assert gpu.execute(flip, frame).shape == FRAME.shape
+
+
+def test_no_launch_overwrites_what_a_later_one_reads(gpu):
+    frames = np.stack([noise("u1x3", 48, 32, seed=seed) for seed in range(4)])
+    for make in np.copy, gpu.array:
+        ring = make(frames)
+        gpu.execute(vision.flip(0), ring[:-1], out=ring[1:])
+        np.testing.assert_array_equal(ring[1:], frames[:-1, ::-1])
+        frame, whole = make(FRAME), make(0 * FRAME)
+        gpu.execute(vision.pyramid(2), frame, out=(whole, frame[:16, :24]))
+        np.testing.assert_array_equal(whole, FRAME)
+        np.testing.assert_array_equal(frame[:16, :24], cv2.pyrDown(FRAME))
+        with pytest.raises(ArgumentError, match="the arrays overlap"):
+            gpu.execute(vision.pyramid(2), frame, out=(whole, whole[:16, :24]))
+
+
+def test_explain_takes_what_execute_does():
+    assert "(48, 32, 3)" in vision.rotate(90).explain(Image.fromarray(FRAME))
+    for images in (), (FRAME, FRAME):
+        with pytest.raises(ArgumentError, match=f"takes 1 input, and got {len(images)}"):
+            vision.rotate(90).explain(*images)
 
 
 def test_a_batch_gives_a_batch(gpu):
@@ -286,6 +324,7 @@ def test_a_users_kernel_can_include_the_header(gpu):
         (lambda: vision.gaussian(0), "pass a sigma"),
         (lambda: vision.median(10**9), "from 1 to 31"),
         (lambda: vision.convert("nv13", "rgb"), "the nearest: nv"),
+        (lambda: vision.convert("rgb", "nv12") | vision.flip(0), "flip would mix up the colours of nv12"),
         (lambda: vision.rotate(45), "multiple of 90"),
         (lambda: vision.flip(-1), "flip: axis is int -1"),
         (lambda: vision.warp([[1, 1, 0], [1, 1, 0]], 5, 5), "has no inverse"),
@@ -327,6 +366,7 @@ def test_a_wrong_parameter_is_refused_at_once(make, message):
         (vision.gaussian(3), np.dstack([FRAME, FRAME]), r"\(32, 48, 6\); .* with up to 4"),
         (vision.gaussian(3), FRAME[:0], "each side must be from 1"),
         (vision.resize(65535, 65535), FRAME, "2 GiB or more"),
+        (vision.nms(), np.float32([]), r"shape \(0,\); pass float32 rows"),
         (vision.histogram(), np.float32(FRAME), "pass uint8 or uint16"),
     ],
     ids=lambda value: getattr(value, "name", ""),

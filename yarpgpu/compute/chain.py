@@ -57,8 +57,17 @@ class Operation(ABC):
         """Fill `outs`, or else new arrays that are where the first input is. Call it without the lock."""
 
     @abstractmethod
+    def describe(self, images: Sequence[AnyArray]) -> str:
+        """`explain`, for the right number of arrays."""
+
     def explain(self, *images: Any) -> str:
-        """Describe the kernels that `execute` would run on these arrays, and their results."""
+        """Describe the kernels that `execute` would run on these images, and their results."""
+        _check_count(self, images)
+        types = [self.input_type, *[ANY_PIXELS] * (len(images) - 1)]
+        place = f"{self.name}: an input"
+        return self.describe(
+            [frames.as_array(_shaped_like, each, place, t) for each, t in zip(images, types, strict=True)]
+        )
 
     def result_for(self, shape: Shape, dtype: DTypeLike) -> Any:
         results = self.results_for([Layout(parse_shape(shape, self.name), parse_dtype(dtype, self.name))])
@@ -147,10 +156,10 @@ class Chain(Operation):
             waiting[: part.input_count] = part.run(gpu, session, waiting[: part.input_count], own)
         return [each.numpy() for each in waiting] if is_trip and not outs else waiting  # type: ignore[union-attr]
 
-    def explain(self, *images: Any) -> str:
+    def describe(self, images: Sequence[AnyArray]) -> str:
         waiting, texts = [*images], []
         for part in self._parts:
-            texts.append(part.explain(*waiting[: part.input_count]))
+            texts.append(part.describe(waiting[: part.input_count]))
             results = part.results_for([layout_of(each) for each in waiting[: part.input_count]])
             waiting[: part.input_count] = [np.broadcast_to(each.dtype.type(), each.shape) for each in results]
         return "\n".join(texts)
@@ -160,21 +169,23 @@ def layout_of(array: Any) -> Layout:
     return Layout(tuple(array.shape), native(array.dtype))
 
 
+def laid_out(array: AnyArray, layout: Layout) -> AnyArray:
+    """A view of an array that lies alike. Bytes take the dtype, and other elements keep their byte order."""
+    return (array.view(layout.dtype) if array.dtype.itemsize == 1 else array).reshape(layout.shape)
+
+
 def execute(
     gpu: Device, session: Session, settings: Settings, operation: Operation, images: Sequence[Any], out: Any
 ) -> Any:
     name, count = operation.name, operation.input_count
     if out is None and len(images) == count + operation.output_count:
         images, out = images[:count], images[-1] if operation.output_count == 1 else images[count:]
-    if len(images) != count:
-        raise ArgumentError(
-            f"{name} takes {count} {'input' if count == 1 else 'inputs'}, and got {len(images)}"
-        )
+    _check_count(operation, images)
     inputs, plain = [*images], out is None
     for number, image in enumerate(images):
         if type(image) is not np.ndarray and type(image) is not DeviceArray:
             inputs[number], plain = _input(session, operation, number, image), False
-    if inputs[0].ndim == 1 or settings.width or settings.height:
+    if (inputs[0].ndim == 1 or settings.width or settings.height) and operation.input_type != "table":
         inputs[0] = _sized(inputs[0], settings, operation)
     if plain:
         made = operation.run(gpu, session, inputs, [])
@@ -200,6 +211,18 @@ def execute(
             f"{' and '.join(map(str, results))}; pass such arrays"
         )
     return frames.deliver(images[0], out, operation.run(gpu, session, inputs, outs), pixel)
+
+
+def _check_count(operation: Operation, images: Sequence[Any]) -> None:
+    if len(images) != (count := operation.input_count):
+        raise ArgumentError(
+            f"{operation.name} takes {count} {'input' if count == 1 else 'inputs'}, and got {len(images)}"
+        )
+
+
+def _shaped_like(array: Any) -> Any:
+    """For another library's array, whose dtype prints as NumPy's or as "torch.uint8"."""
+    return np.broadcast_to(np.zeros((), str(array.dtype).rpartition(".")[2]), tuple(array.shape))
 
 
 def _input(session: Session, operation: Operation, number: int, image: Any) -> AnyArray:
@@ -230,8 +253,8 @@ def _sized(frame: AnyArray, settings: Settings, operation: Operation) -> AnyArra
                 f"{operation.name}: the buffer has {frame.nbytes} bytes, but {stated.name} of "
                 f"{width}x{height} has {layout.nbytes}; set (w) (h) and (type), or use yarpgpu.frame"
             )
-        return frame.view(layout.dtype).reshape(layout.shape)
-    if operation.input_type != "table" and frame.ndim > 1:
+        return laid_out(frame, layout)
+    if frame.ndim > 1:
         lines, columns = frame.shape[-3:-1] if frame.ndim > 2 and frame.shape[-1] <= 4 else frame.shape[-2:]
         lines = lines * 2 // 3 if stated and stated.is_420 else lines
         if (settings.width or columns, settings.height or lines) != (columns, lines):

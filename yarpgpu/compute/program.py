@@ -250,5 +250,5 @@ class _Link(Operation):
         out = None if not outs else outs[0] if len(outs) == 1 else tuple(outs)
         return several(gpu.execute(self._program, *inputs, out=out))
 
-    def explain(self, *images: Any) -> str:
+    def describe(self, images: Sequence[Any]) -> str:
         return self._program.explain(*images)

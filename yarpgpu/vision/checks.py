@@ -41,6 +41,12 @@ def reals(values: Any, place: str, *, finite: bool = True) -> Array:
     return array
 
 
+def flag(value: Any, place: str) -> bool:
+    if not isinstance(value, int | np.bool_) or value not in (0, 1):
+        raise ArgumentError(f"{place} is {describe(value)}; pass True or False")
+    return bool(value)
+
+
 def choice(value: Any, place: str, allowed: Collection[str]) -> str:
     if not isinstance(value, str) or value.lower() not in allowed:
         raise ArgumentError(f"{place} is {describe(value)}; pass {' or '.join(map(repr, allowed))}")
@@ -57,7 +63,7 @@ def dtype_among(value: Any, place: str, *allowed: str) -> np.dtype[Any]:
 
 def for_channels(values: Array, name: str, picture: Picture) -> list[Any]:
     """One number for all channels, or one for each."""
-    if values.ndim > 1 or values.size not in (1, picture.channels):
+    if values.squeeze().ndim > 1 or values.size not in (1, picture.channels):
         raise ArgumentError(
             f"{name} has {values.size} values, but the frame is {picture}; give one a channel"
         )

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import functools
 import inspect
+import itertools
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 import numpy as np
 
-from yarpgpu.compute.chain import ANY_PIXELS, Device, Operation, inputs_of_series, layout_of
+from yarpgpu.base.pixels import PIXEL_TYPES
+from yarpgpu.compute.chain import ANY_PIXELS, Device, Operation, inputs_of_series, laid_out, layout_of
 from yarpgpu.compute.image.frames import AnyArray
+from yarpgpu.compute.launch.placement import check_apart, share_memory
 from yarpgpu.compute.launch.plan import Layout
 from yarpgpu.compute.launch.prepared import Launch
 from yarpgpu.compute.memory.array import DeviceArray, allocate
@@ -58,6 +61,12 @@ def tunable(make: Callable[_P, _O]) -> Callable[_P, _O]:
 
 class KitOperation(Operation):
     def __init__(self, *steps: KitStep) -> None:
+        for before, step in itertools.pairwise(steps):
+            pixel = PIXEL_TYPES.get(before.encoding or "")
+            if pixel and (pixel.is_yuv or pixel.is_bayer) and not step.encoding:
+                raise ArgumentError(
+                    f"{step.name} would mix up the colours of {pixel.name}; put it before that {before.name}"
+                )
         self._steps = steps
         self.name = "|".join(step.name for step in steps)
         self.input_type = steps[0].input_type
@@ -95,7 +104,13 @@ class KitOperation(Operation):
         return results
 
     def run(self, gpu: Device, session: Session, inputs: list[AnyArray], outs: list[AnyArray]) -> list[Any]:
-        if self._is_batch(inputs[0].shape):
+        is_batch = self._is_batch(inputs[0].shape)
+        if outs and (is_batch or len(outs) > 1):  # One launch would write what a later one reads.
+            check_apart(outs)
+            inputs = [
+                each.copy() if any(share_memory(each, out) for out in outs) else each for each in inputs
+            ]
+        if is_batch:
             return self._run_batch(gpu, session, inputs, outs)
         arrays, placings = zip(*[in_memory(session, each, self._takes_pitch) for each in inputs], strict=True)
         placings += tuple(in_memory(session, each, False)[1] for each in outs)
@@ -108,6 +123,8 @@ class KitOperation(Operation):
             for slot, out in zip(results, outs, strict=False):
                 work.slots[slot] = layout_of(out)
             schedule = _remember(schedules, key, Schedule(gpu, session, kernels, work.slots, results))
+            if outs and schedule.only_launch:
+                schedule.only_launch.needs_out = [*map(layout_of, outs)] != self.results_for(layouts)
         if placings.count(Placing()) == len(placings):
             schedules[None] = schedule
         return schedule.run(gpu, arrays, outs, on_device=isinstance(inputs[0], DeviceArray))
@@ -136,7 +153,7 @@ class KitOperation(Operation):
             raise ProgramError(f"{self.name}: {error}") from None
         return work, results, kernels
 
-    def explain(self, *images: Any) -> str:
+    def describe(self, images: Sequence[AnyArray]) -> str:
         layouts = [*map(layout_of, images)]
         lines = [f"{self.name}: gives {' and '.join(map(str, self.results_for(layouts)))}"]
         if self._is_batch(layouts[0].shape):
@@ -159,7 +176,7 @@ class KitOperation(Operation):
         with session.lock:
             on_device = isinstance(inputs[0], DeviceArray)
             outs = outs or [allocate(session, *each) if on_device else np.empty(*each) for each in layouts]
-        shaped = [out.view(each.dtype).reshape(each.shape) for out, each in zip(outs, layouts, strict=True)]
+        shaped = [*map(laid_out, outs, layouts)]
         for number in range(len(inputs[0])):
             self.run(gpu, session, [each[number] for each in inputs], [each[number] for each in shaped])
         return outs

@@ -34,10 +34,7 @@ def place(
     """`checked` has a value for each parameter, and then the inputs that a plan changes in place."""
     arguments = list(checked)
     outputs = [checked[port.parameter] for port in plan.outputs] if plan else []
-    if any(itertools.starmap(_overlap, itertools.combinations(outputs, 2))):
-        raise ArgumentError(
-            "out: the arrays overlap, so one result would overwrite another; pass separate ones"
-        )
+    check_apart(outputs)
     targets = [] if are_new else outputs
     frames = {port.parameter for port in plan.ports} if plan else set()
     if PaddedArgument in map(type, checked):
@@ -48,12 +45,19 @@ def place(
     if plan.streaming:
         transfers.allow_direct_access()
     for index, _, is_changed in plan.inputs:
-        is_apart = not any(_overlap(checked[index], target) for target in targets)
+        is_apart = not any(share_memory(checked[index], target) for target in targets)
         arguments[index] = _send(transfers, checked[index], copy=is_changed or not is_apart)
     for port in plan.outputs:
         source = None if port.source is None else arguments[port.source]
         arguments[port.parameter] = _receive(transfers, checked[port.parameter], port, source, is_new=are_new)
     return arguments[: len(plan.values)] + plan.trailing
+
+
+def check_apart(outputs: Sequence[Array | DeviceArray]) -> None:
+    if any(itertools.starmap(share_memory, itertools.combinations(outputs, 2))):
+        raise ArgumentError(
+            "out: the arrays overlap, so one result would overwrite another; pass separate ones"
+        )
 
 
 def _place_padded(transfers: Transfers, arguments: list[Any]) -> None:
@@ -70,7 +74,7 @@ def _place_padded(transfers: Transfers, arguments: list[Any]) -> None:
             arrays.append((index, argument))
     for same in uses.values():
         view, const, where = min((arguments[index] for index in same), key=lambda use: use.const)
-        if not const and any(index not in same and _overlap(view, other) for index, other in arrays):
+        if not const and any(index not in same and share_memory(view, other) for index, other in arrays):
             raise ArgumentError(
                 f"{where}: the view has gaps between its rows and overlaps another argument, and the kernel "
                 "may write to it; pass the very same view twice, or a copy() of one"
@@ -109,7 +113,9 @@ def _place_arguments(
                 "pass the very same array twice, a copy, or slices of a device array"
             )
     for leader, same in zip(leaders, uses.values(), strict=True):
-        span = _send_argument(transfers, leader, any(_overlap(leader.array, target) for target in targets))
+        span = _send_argument(
+            transfers, leader, any(share_memory(leader.array, target) for target in targets)
+        )
         for index in same:
             arguments[index] = span
 
@@ -152,7 +158,7 @@ def _send_argument(transfers: Transfers, argument: HostArgument, is_under_output
     return span
 
 
-def _overlap(first: Array | DeviceArray, second: Array | DeviceArray) -> bool:
+def share_memory(first: Array | DeviceArray, second: Array | DeviceArray) -> bool:
     if isinstance(first, DeviceArray):
         return storage_of(first).overlaps(storage_of(second) if isinstance(second, DeviceArray) else second)
     return storage_of(second).overlaps(first) if isinstance(second, DeviceArray) else overlap(first, second)

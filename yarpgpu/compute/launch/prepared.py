@@ -58,6 +58,8 @@ class Launch:
         self.entry = entry
         self.shape = shape
         self.plan = plan
+        self.needs_out = False
+        """The plan's outputs are shaped as some caller's arrays were, so new ones would be misshapen."""
         self._follow = follow
         self._session = session = entry.session
         self._converters: list[Converter | None] = [*entry.converters]
@@ -115,6 +117,8 @@ class Launch:
         else:
             return None
         if are_new:
+            if self.needs_out:
+                return None
             del arrays[inputs:]
         elif len(arrays) != len(self._ports):
             return None
