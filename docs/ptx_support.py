@@ -26,6 +26,8 @@ IRREGULAR = {
     "Tensor cores": "`wmma` and `mma` on `f16`, `bf16`, `tf32`, `f64`, `s8` and `u8`, but not sparse, nor "
     "`m8n8k4` on `f16`; `ldmatrix` and `stmatrix` for `m8n8`. Each product is added with one rounding, so a "
     "sum's last bits can differ from a GPU's",
+    "Textures and surfaces": "`tex` with `.v4` results of 32 bits, and `suld.b` and `sust.b`, on objects of "
+    "1 to 3 dimensions; not layers, cubes, gradients or offsets",
     "Cooperative groups": "The grid, blocks, tiles of any size and partitions, with `%envreg1`, `%envreg2` "
     "and `%reserved_smem_offset_1`",
     "Special registers": "`%tid`, `%ntid`, `%ctaid`, `%nctaid`, `%laneid`, `%lanemask_*`, `%warpid`, "

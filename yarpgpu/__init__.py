@@ -23,7 +23,7 @@ from yarpgpu.errors import (
 if TYPE_CHECKING:
     from yarpgpu.base.meter import Meter
     from yarpgpu.base.rows import frame
-    from yarpgpu.compute import DeviceArray, Kernel, Program
+    from yarpgpu.compute import DeviceArray, Kernel, Program, Texture
     from yarpgpu.compute.interface import IGPUDevice
     from yarpgpu.config import Bottle, Property, Value
     from yarpgpu.contract import DeviceDriver
@@ -54,6 +54,7 @@ __all__ = [
     "ProgramError",
     "Property",
     "SetupError",
+    "Texture",
     "Value",
     "YarpgpuWarning",
     "frame",
@@ -65,7 +66,7 @@ __all__ = [
 # Imported on first use, so that reading a config or printing the command's help does not wait for NumPy.
 _HOMES = {
     "dev.computation": ("Compute",),
-    "compute": ("DeviceArray", "Kernel", "Program"),
+    "compute": ("DeviceArray", "Kernel", "Program", "Texture"),
     "config": ("Bottle", "Property", "Value"),
     "compute.interface": ("IGPUDevice",),
     "dev.polydriver": ("PolyDriver", "open"),

@@ -40,7 +40,9 @@ from yarpgpu.contract import (
     SupportsHostMemory,
     SupportsRecovery,
     SupportsRowCopies,
+    SupportsTextures,
     Target,
+    TextureLayout,
     VariableInfo,
 )
 from yarpgpu.errors import (
@@ -107,7 +109,9 @@ __all__ = [
     "SupportsHostMemory",
     "SupportsRecovery",
     "SupportsRowCopies",
+    "SupportsTextures",
     "Target",
+    "TextureLayout",
     "VariableInfo",
     "Wrapper",
     "YarpgpuWarning",

@@ -30,6 +30,7 @@ from yarpgpu.driver import (
     ProgramError,
     Span,
     Target,
+    TextureLayout,
 )
 from yarpgpu_cpu import addresses, jit
 from yarpgpu_cpu.binary import POINTER_ALIGNMENT, Variant, double_of
@@ -40,6 +41,7 @@ from yarpgpu_cpu.runtime.linking import LoadedKernel
 from yarpgpu_cpu.runtime.memory import NO_MEMORY, AddressSpace, CpuBuffer, aligned, physical_memory
 from yarpgpu_cpu.runtime.pool import ThreadPool, restore_error, usable_cores
 from yarpgpu_cpu.runtime.services import LaunchServices, Pointers
+from yarpgpu_cpu.runtime.textures import HEADER, blank_texture
 
 if TYPE_CHECKING:
     from yarpgpu.driver import Property
@@ -208,6 +210,20 @@ class CpuDriver(FullDriver):
     def clear(self, span: Span) -> None:
         span.buffer.data[span.offset : span.offset + span.nbytes].fill(0)
 
+    def make_texture(self, layout: TextureLayout) -> tuple[CpuBuffer, int, int]:
+        buffer = self._space.add(blank_texture(layout))
+        handle = self.address(Span(buffer, 0, len(buffer.data)))
+        return buffer, handle, handle
+
+    def write_texture(self, texture: CpuBuffer, source: Span) -> None:
+        self.copy(Span(texture, HEADER.size, source.nbytes), source)
+
+    def read_texture(self, destination: Span, texture: CpuBuffer) -> None:
+        self.copy(destination, Span(texture, HEADER.size, destination.nbytes))
+
+    def free_texture(self, texture: CpuBuffer) -> None:
+        self.free(texture)
+
     def load(self, code: Code) -> CpuModule:
         return CpuModule(code, self._space)
 
@@ -274,7 +290,7 @@ class CpuDriver(FullDriver):
                 f"the cpu device holds {MOST_BLOCKS:,}; launch fewer, and let each loop over the work"
             )
         pool = self._grid_pool
-        if pool is None or pool.pid != os.getpid() or pool.threads != blocks:
+        if pool is None or pool.pid != os.getpid() or not blocks <= pool.threads <= 4 * blocks:
             self._grid_pool = None
             if pool:
                 pool.close()

@@ -32,10 +32,10 @@ from yarpgpu.driver import (
     host_address,
 )
 from yarpgpu_cuda.context import capture_lock, context_of
-from yarpgpu_cuda.events import EventDriver
 from yarpgpu_cuda.lasting import Allocation, LastingMemory, PageLocked
 from yarpgpu_cuda.libcuda import INVALID_VALUE, OUT_OF_MEMORY, CudaError
 from yarpgpu_cuda.stream import NON_BLOCKING, CudaStream, address_of, in_context, on_stream
+from yarpgpu_cuda.textures import TextureDriver
 
 _log = logging.getLogger(__name__)
 _pack_address = struct.Struct("<Q").pack
@@ -83,7 +83,7 @@ class _CudaGraph(NamedTuple):
     """The names of its kernels."""
 
 
-class CudaDriver(EventDriver):
+class CudaDriver(TextureDriver):
     """All work but overlapped copies goes to one stream of its own, in the GPU's primary context."""
 
     options = frozenset({"index", "binding"})
@@ -342,6 +342,7 @@ class CudaDriver(EventDriver):
         while self._graphs:
             self._library.call("cuGraphExecDestroy", self._graphs.pop())
         self._release_events()
+        self._release_textures()
         while self._modules:
             self._library.call("cuModuleUnload", self._modules.pop())
         self._close_stream()

@@ -14,6 +14,7 @@ INVALID_VALUE, OUT_OF_MEMORY, NOT_READY = 1, 2, 600
 # the symbol: the plain name is an older call with other parameters. Calls that take only pointers and ints
 # from ctypes, such as cuLaunchKernelEx, are quicker without an entry.
 _PARAMETERS: dict[str, tuple[Any, ...]] = {
+    "cuArrayDestroy": (c_void_p,),
     "cuCtxRecordEvent": (c_void_p, c_void_p),
     "cuCtxWaitEvent": (c_void_p, c_void_p),
     "cuEventDestroy_v2": (c_void_p,),
@@ -33,6 +34,7 @@ _PARAMETERS: dict[str, tuple[Any, ...]] = {
     "cuMemHostGetDevicePointer_v2": (c_void_p, c_void_p, c_uint),
     "cuMemHostRegister_v2": (c_uint64, c_size_t, c_uint),
     "cuMemcpy2DAsync_v2": (c_char_p, c_void_p),
+    "cuMemcpy3DAsync_v2": (c_char_p, c_void_p),
     "cuMemcpyDtoDAsync_v2": (c_uint64, c_uint64, c_size_t, c_void_p),
     "cuMemcpyDtoHAsync_v2": (c_void_p, c_uint64, c_size_t, c_void_p),
     "cuMemcpyHtoDAsync_v2": (c_uint64, c_void_p, c_size_t, c_void_p),
@@ -48,6 +50,8 @@ _PARAMETERS: dict[str, tuple[Any, ...]] = {
     "cuStreamQuery": (c_void_p,),
     "cuStreamSynchronize": (c_void_p,),
     "cuStreamWaitEvent": (c_void_p, c_void_p, c_uint),
+    "cuSurfObjectDestroy": (c_uint64,),
+    "cuTexObjectDestroy": (c_uint64,),
 }
 
 

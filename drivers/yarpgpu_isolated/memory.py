@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from yarpgpu.driver import Bytes, DeviceError, Span
+from yarpgpu.driver import Bytes, DeviceError, Span, TextureLayout
 from yarpgpu_isolated.channel.protocol import Range
 from yarpgpu_isolated.channel.shared import Pages, SharedMemory
 from yarpgpu_isolated.handles import Handle, RemoteBuffer, RemoteEvent, RemoteVariable
@@ -42,6 +42,28 @@ class MemoryDriver(WorkerSupervisor):
     def free(self, buffer: RemoteBuffer) -> None:
         if buffer.kind != "block":
             self._discard(buffer, "free", at_once=buffer.kind == "allocated")
+
+    @supervised
+    def make_texture(self, layout: TextureLayout) -> tuple[RemoteBuffer, int, int]:
+        link = self._ready()
+        texture = RemoteBuffer(link=link)
+        sampled, surface = link.call("make_texture", texture.number, layout)
+        return texture, sampled, surface
+
+    @supervised
+    def write_texture(self, texture: RemoteBuffer, source: Span) -> None:
+        link = self._ready()
+        self._check_kept(texture, "a texture", "make it again")
+        link.post("write_texture", texture.number, self._range(link, source))
+
+    @supervised
+    def read_texture(self, destination: Span, texture: RemoteBuffer) -> None:
+        link = self._ready()
+        self._check_kept(texture, "a texture", "make it again")
+        link.post("read_texture", self._range(link, destination), texture.number)
+
+    def free_texture(self, texture: RemoteBuffer) -> None:
+        self._discard(texture, "free_texture")
 
     def is_lost(self, handle: Any) -> bool:
         if self._refusal:

@@ -25,6 +25,7 @@ from yarpgpu.driver import (
     KernelInfo,
     SourceText,
     Span,
+    TextureLayout,
 )
 from yarpgpu_isolated.channel import linux
 from yarpgpu_isolated.channel.protocol import Range
@@ -145,6 +146,23 @@ class Operations:
     def clear(self, span: Range) -> None:
         with self._moving(span[2]):
             self._driver.clear(self._span(span))
+
+    def make_texture(self, number: int, layout: TextureLayout) -> tuple[int, int]:
+        with self._moving(layout.nbytes):
+            self._handles[number], sampled, surface = self._driver.make_texture(layout)
+        return sampled, surface
+
+    def write_texture(self, number: int, source: Range) -> None:
+        with self._moving(source[2]):
+            self._driver.write_texture(self._handles[number], self._span(source))
+
+    def read_texture(self, destination: Range, number: int) -> None:
+        with self._moving(destination[2]):
+            self._driver.read_texture(self._span(destination), self._handles[number])
+
+    def free_texture(self, number: int) -> None:
+        self._progress.settle()
+        self._driver.free_texture(self._handles.pop(number))
 
     def compile(self, source: SourceText) -> Compiled:
         with self._compiling():

@@ -25,8 +25,8 @@ def cpu():
 @pytest.mark.parametrize(
     ("statement", "reason"),
     [
-        ("tex.2d.v4.f32.f32 {f0, f1, f2, f3}, [d, {f0, f1}];", "textures and surfaces need a GPU"),
-        ("sust.b.1d.b32.trap [d, {r0}], {r1};", "textures and surfaces need a GPU"),
+        ("tex.cube.v4.f32.f32 {f0, f1, f2, f3}, [d, {f0, f1, f2, f3}];", "no modifier .cube"),
+        ("txq.width.b32 r0, [d];", "texture instructions need a GPU"),
         ("wmma.load.a.sync.aligned.row.m8n8k32.s4 {r0}, [d];", "m8n8k32"),
         ("ldmatrix.sync.aligned.m8n8.x2.b16 {r0}, [d];", "does not fit its shape"),
         ("wgmma.fence.sync.aligned;", "tensor core instructions need a GPU"),

@@ -3,6 +3,7 @@
 from yarpgpu.compute.interface import IGPUDevice
 from yarpgpu.compute.launch.kernel import Kernel
 from yarpgpu.compute.memory.array import DeviceArray
+from yarpgpu.compute.memory.textures import Texture
 from yarpgpu.compute.program import Program
 
-__all__ = ["DeviceArray", "IGPUDevice", "Kernel", "Program"]
+__all__ = ["DeviceArray", "IGPUDevice", "Kernel", "Program", "Texture"]

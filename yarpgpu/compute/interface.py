@@ -34,6 +34,7 @@ from yarpgpu.compute.memory.array import (
     storage_of,
 )
 from yarpgpu.compute.memory.futures import Event
+from yarpgpu.compute.memory.textures import Texels, Texture, texture_layout
 from yarpgpu.compute.memory.values import convert_array, parse_dtype, parse_shape
 from yarpgpu.compute.program import Program, state_of
 from yarpgpu.compute.session.session import Session
@@ -273,6 +274,31 @@ class IGPUDevice:
         with self._session.lock:
             self._session.check_open()
             return Struct(Fields(self._session, parse_dtype(dtype, "struct"), fields))
+
+    def texture(
+        self,
+        pixels: ArrayLike | DeviceArray,
+        *,
+        filter: str = "nearest",
+        address: str = "clamp",
+        normalized_coords: bool = False,
+        normalized_values: bool = False,
+        dimensions: int = 2,
+    ) -> Texture:
+        """Copy pixels to a new texture, for a `cudaTextureObject_t` or a `cudaSurfaceObject_t` parameter.
+
+        `pixels` has an axis for each dimension, and then perhaps 2 or 4 channels. `filter` may be "linear".
+        `address` may be "border", which reads zeros outside, or with `normalized_coords` "wrap" or "mirror".
+        With `normalized_values`, kernels read integers of 8 or 16 bits as floats of at most 1.
+        """
+        with self._session.lock:
+            self._session.check_live("texture()")
+            source = pixels if isinstance(pixels, np.ndarray | DeviceArray) else self.array(pixels)
+            sampling = filter, address, normalized_coords, normalized_values
+            layout = texture_layout(source.shape, source.dtype, dimensions, *sampling)
+            texture = Texture(Texels(self._session, layout, source.shape))
+            texture.write(source)
+            return texture
 
     def empty(self, shape: Shape, dtype: DTypeLike = np.float64) -> DeviceArray:
         """A new device array with unspecified contents."""

@@ -37,5 +37,7 @@ from yarpgpu.contract.protocols import (
     SupportsHostMemory,
     SupportsRecovery,
     SupportsRowCopies,
+    SupportsTextures,
 )
 from yarpgpu.contract.text import Compiled, SourceText
+from yarpgpu.contract.textures import TextureLayout

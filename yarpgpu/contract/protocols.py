@@ -18,6 +18,7 @@ from yarpgpu.base.hostmemory import Bytes
 from yarpgpu.contract.methods import Argument, Call, Driver, Span
 from yarpgpu.contract.model import Dim3
 from yarpgpu.contract.text import Compiled, SourceText
+from yarpgpu.contract.textures import TextureLayout
 from yarpgpu.errors import DeviceError, ProgramError
 
 
@@ -243,6 +244,25 @@ class SupportsExchange(Driver):
         """Make another stream's later work wait for the operations so far. Does not block."""
 
 
+class SupportsTextures(Driver):
+    """For a device whose kernels take CUDA's texture and surface objects."""
+
+    def make_texture(self, layout: TextureLayout) -> tuple[Any, int, int]:
+        """Return a texture, and the values that kernels take for it as a texture and as a surface."""
+        raise DeviceError(f"{type(self).__name__} has no textures; open (device cuda) or (device cpu)")
+
+    def write_texture(self, texture: Any, source: Span) -> None:
+        """Replace all its texels, in order with the other operations."""
+        raise DeviceError(f"{type(self).__name__} has `make_texture`, but no `write_texture`")
+
+    def read_texture(self, destination: Span, texture: Any) -> None:
+        """Copy all its texels, in order with the other operations."""
+        raise DeviceError(f"{type(self).__name__} has `make_texture`, but no `read_texture`")
+
+    def free_texture(self, texture: Any) -> None:
+        """Release a texture, once the kernels that are under way have ended. `close` releases the rest."""
+
+
 class FullDriver(
     SupportsCompiling,
     SupportsHostMemory,
@@ -252,6 +272,7 @@ class FullDriver(
     SupportsEvents,
     SupportsRecovery,
     SupportsExchange,
+    SupportsTextures,
 ):
     """A driver with every protocol. Each open driver has all these methods, its own or the defaults."""
 

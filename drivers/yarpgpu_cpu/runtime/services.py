@@ -147,6 +147,9 @@ class _CudaThread:
                 raise self.fault(f"fails the assertion `{claim}`")
             case "trap":
                 raise self.fault("reaches a trap")
+            case "surface":
+                x, y, z = (ctypes.c_int32(self.argument(axis)).value for axis in range(3))
+                raise self.fault(f"goes outside a surface, at byte {x} of row {y} of plane {z}")
             case "overflow":
                 raise self.overflow(self.argument(0))
             case "branch":

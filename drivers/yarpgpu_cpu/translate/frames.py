@@ -192,7 +192,7 @@ class CallFrame:
                 raise Unsupported("clusters need a GPU")
             return code.reserved() if name == "%reserved_smem_offset_1" else special_register(code, name)
         if variable.type not in TYPE_BITS or variable.space == "tex":
-            raise Unsupported("textures and surfaces need a GPU")
+            raise Unsupported("texture and surface references need a GPU")
         if variable.space not in ("global", "const"):
             return code.storage(variable, self.function.name if name in self.variables else "")
         if variable.is_extern:

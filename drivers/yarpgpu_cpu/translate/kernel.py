@@ -18,7 +18,7 @@ from yarpgpu_cpu.graph import Atom, BasicBlock, FlowGraph, MemoryAccess, Op, Var
 from yarpgpu_cpu.instructions import Unsupported, look_up_instruction
 from yarpgpu_cpu.plan import KernelPlan
 from yarpgpu_cpu.runtime.layout import STACK_NAME
-from yarpgpu_cpu.translate import matrices, memory, subroutines, sync
+from yarpgpu_cpu.translate import matrices, memory, subroutines, sync, textures
 from yarpgpu_cpu.translate.assembler import Assembler
 from yarpgpu_cpu.translate.callgraph import CallGraph
 from yarpgpu_cpu.translate.frames import CallFrame, Pieces
@@ -26,7 +26,7 @@ from yarpgpu_cpu.translate.manifest import parameter_layout
 from yarpgpu_cpu.translate.subroutines import CallSite, Subroutine
 from yarpgpu_cpu.translate.support import LIBRARY, refusal
 
-_DECODERS = memory.DECODERS | sync.DECODERS | matrices.DECODERS
+_DECODERS = memory.DECODERS | sync.DECODERS | matrices.DECODERS | textures.DECODERS
 _CONTROL = {"bra", "brx", "call", "ret", "exit", "trap", "brkpt"}
 
 
@@ -269,7 +269,7 @@ def _take(frame: CallFrame, operand: syntax.Operand, parameter: syntax.Variable)
         copy.copy(frame.code, source)
         return copy
     if parameter.type not in TYPE_BITS:
-        raise Unsupported("textures and surfaces need a GPU")
+        raise Unsupported("texture and surface references need a GPU")
     return _wrap(frame.code, frame.read(operand, parameter.type))
 
 

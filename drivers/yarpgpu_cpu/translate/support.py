@@ -8,7 +8,7 @@ LIBRARY = {"vprintf": 2, "malloc": 1, "__cuda_syscall_aligned_malloc": 2, "free"
 """The functions that the CUDA driver would link in, with their argument counts."""
 
 NEED_A_GPU = {
-    "textures and surfaces": ("tex", "tld4", "txq", "istypep", "suld", "sust", "sured", "suq"),
+    "the other texture instructions": ("tld4", "txq", "istypep", "sured", "suq"),
     "the other tensor core instructions": ("wgmma", "tcgen05", "movmatrix"),
     "clusters and asynchronous barriers": ("mbarrier", "mapa", "getctarank", "multimem"),
 }

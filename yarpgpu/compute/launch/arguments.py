@@ -11,7 +11,7 @@ import numpy as np
 from yarpgpu.base.hostmemory import Array, native
 from yarpgpu.base.messages import describe
 from yarpgpu.compute.launch.shared import is_shared, pack_size
-from yarpgpu.compute.launch.structs import Struct, fields_of
+from yarpgpu.compute.launch.structs import Fields, Struct, fields_of
 from yarpgpu.compute.memory.array import (
     DeviceArray,
     as_device_array,
@@ -21,6 +21,7 @@ from yarpgpu.compute.memory.array import (
     storage_of,
 )
 from yarpgpu.compute.memory.records import Record
+from yarpgpu.compute.memory.textures import Texture, as_used, texels_of
 from yarpgpu.compute.memory.values import element_dtype, packer
 from yarpgpu.compute.session.session import Session
 from yarpgpu.contract import CType, Parameter
@@ -28,6 +29,7 @@ from yarpgpu.errors import ArgumentError
 
 POINTER_SIZE = 8
 _NULL = bytes(POINTER_SIZE)
+_HANDLE = np.dtype([("handle", np.uint64)])
 
 
 class HostArgument(NamedTuple):
@@ -146,6 +148,8 @@ class _StructRules:
                 f"pass one of {self._size} bytes (a dtype with align=True pads as C does)"
             )
         self._record.check(given.dtype, self._place)
+        for texels in fields_of(value).textures:
+            texels.check(self._session, self._place)
         for offset, array in fields_of(value).pointers.items():
             if offset not in self._pointers:
                 name, ctype = self._record.pointer_at(offset) or ("", None)
@@ -169,15 +173,25 @@ def may_be_pointer(parameter: Parameter) -> bool:
     return parameter.type.kind == "pointer" if parameter.type else parameter.size == POINTER_SIZE
 
 
+def _handle(session: Session, texture: Texture, place: str) -> Struct:
+    """A texture travels as a struct of one field, which keeps it alive as structs keep their arrays."""
+    texels_of(texture)[0].check(session, place)
+    return Struct(Fields(session, _HANDLE, {"handle": texture}))
+
+
 def converter(session: Session, parameter: Parameter, place: str) -> Converter:
     """Return the function that checks values for one parameter."""
     ctype, size = parameter.type, parameter.size
+    if parameter.texture_uses:
+        return lambda value: _handle(session, as_used(value, parameter.texture_uses, place), place)
     if ctype and ctype.kind == "pointer":
         return Pointer(session, ctype, place)
     if is_shared(parameter):
         return lambda value: pack_size(value, parameter, place)
     pack = packer(ctype, size, place)
     if ctype and ctype.kind != "record":
+        if ctype.dtype == "uint64" and size == POINTER_SIZE:  # The kernel may pass a texture on.
+            return lambda value: _handle(session, value, place) if isinstance(value, Texture) else pack(value)
         return pack
     pointer = Pointer(session, None, place) if may_be_pointer(parameter) else None
     check_struct = _StructRules(session, parameter, place)
@@ -185,6 +199,8 @@ def converter(session: Session, parameter: Parameter, place: str) -> Converter:
     def convert(value: Any) -> Checked:
         if isinstance(value, Struct):
             return check_struct(value)
+        if pointer and isinstance(value, Texture):
+            return _handle(session, value, place)
         if pointer and (value is None or isinstance(value, np.ndarray | DeviceArray) or is_foreign(value)):
             return pointer(value)
         if parameter.is_whole and isinstance(value, np.generic | np.ndarray) and value.dtype.kind in "fc":

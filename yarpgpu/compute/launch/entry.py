@@ -73,7 +73,7 @@ class Packing:
         """Each scalar's index, and the function that packs it."""
         layout, end = "<", 0
         for index, (parameter, convert) in enumerate(zip(entry.info.parameters, converters, strict=True)):
-            ctype = parameter.type
+            ctype = None if parameter.texture_uses else parameter.type
             dtype = element_dtype(ctype) if ctype and ctype.kind == "scalar" else None
             name = "" if dtype is None else dtype.str[1:]
             if convert is None or (isinstance(convert, Pointer) and convert.plain_dtype is not None):

@@ -96,6 +96,8 @@ def _place_arguments(
         elif isinstance(argument, Struct):
             for array in fields_of(argument).pointers.values():
                 storage_of(array).use(transfers)
+            if transfers.recording:
+                transfers.recording.leases.update(fields_of(argument).textures)
             arguments[index] = fields_of(argument).record.tobytes()
         elif isinstance(argument, DeviceArray) and index not in frames:
             arguments[index] = storage_of(argument).use(transfers)

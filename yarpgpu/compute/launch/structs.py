@@ -1,4 +1,4 @@
-"""Struct arguments with device arrays in their pointer fields."""
+"""Struct arguments with device arrays and textures in their fields."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import numpy as np
 from yarpgpu.base.hostmemory import Array, address_of
 from yarpgpu.base.messages import describe
 from yarpgpu.compute.memory.array import DeviceArray, as_device_array, check_packed, is_foreign, storage_of
+from yarpgpu.compute.memory.textures import Texels, Texture, texels_of
 from yarpgpu.compute.memory.values import convert_array
 from yarpgpu.compute.session.session import Session
 from yarpgpu.errors import ArgumentError
@@ -27,6 +28,7 @@ class Fields:
         self.session = session
         self.pointers: dict[int, DeviceArray] = {}
         """The array in each pointer field that has one, by the field's offset in bytes."""
+        self.textures: list[Texels] = []
         self.record = np.zeros((), dtype)
         self._fill(self.record, fields, "struct")
 
@@ -45,6 +47,11 @@ class Fields:
                 raise ArgumentError(f"{place}: got the fields {given}; give exactly {', '.join(names)}")
             for name in names:
                 self._fill(target[name], value[name], f"{place}, field {name}")
+        elif isinstance(value, Texture) and is_pointer:
+            texels, as_surface = texels_of(value)
+            texels.check(self.session, place)
+            target[...] = texels.handles[as_surface]
+            self.textures.append(texels)
         elif value is None or isinstance(value, DeviceArray) or is_foreign(value):
             if not is_pointer:
                 raise ArgumentError(

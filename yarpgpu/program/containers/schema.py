@@ -40,7 +40,7 @@ _PARAMETER: dict[str, Any] = {
     "name": (None, str),
     "type": (None, _TYPE),
 }
-_PARAMETER["is_whole"] = bool
+_PARAMETER |= {"is_whole": bool, "texture_uses": str}
 _KERNEL = {
     "symbol": str,
     "name": str,

@@ -11,6 +11,7 @@ from yarpgpu.errors import ProgramError
 from yarpgpu.program.signatures import cxx
 from yarpgpu.program.signatures.indexing import find_indexing
 from yarpgpu.program.signatures.interface import Interface, declared_key, is_users_variable
+from yarpgpu.program.signatures.textures import texture_uses
 from yarpgpu.program.sources.architecture import Architecture
 from yarpgpu.ptx.operands import names_in
 from yarpgpu.ptx.parser import parse
@@ -53,11 +54,13 @@ def _kernel(module: Module, kernel: Function, order: dict[str, int]) -> KernelIn
     ]
     variables += [variable for function in reach.functions for variable in function.variables.values()]
     shared = tuple(v for v in variables if v.space == "shared" and not v.is_extern)
-    most = _block(kernel, "maxntid")
+    most, uses = _block(kernel, "maxntid"), texture_uses(kernel)
     return KernelInfo(
         kernel.name,
         cxx.name_of(kernel.name),
-        cxx.with_mangled_types(kernel.name, [_parameter(offset, p) for offset, p in places]),
+        cxx.with_mangled_types(
+            kernel.name, [_parameter(offset, p, uses.get(p.name, "")) for offset, p in places]
+        ),
         required_block=_block(kernel, "reqntid"),
         max_block_threads=math.prod(most) if most else None,
         static_shared_bytes=lay_out(shared)[-1] + shared[-1].size if shared else 0,
@@ -72,10 +75,11 @@ def _synchronises_grid(reach: _Reach) -> bool:
     return "%envreg1" in reach.names and any(step.opcode == "atom" for step in steps)
 
 
-def _parameter(offset: int, declared: Variable) -> Parameter:
+def _parameter(offset: int, declared: Variable, uses: str) -> Parameter:
     scalar = "" if declared.is_array else declared.type
     type_ = cxx.built_in({"f32": "float", "f64": "double"}.get(scalar, ""))
-    return Parameter(offset, declared.size, type=type_, is_whole=scalar.startswith(("u", "s")))
+    is_whole, uses = scalar.startswith(("u", "s")), uses if scalar else ""
+    return Parameter(offset, declared.size, type=type_, is_whole=is_whole, texture_uses=uses)
 
 
 def _block(kernel: Function, directive: str) -> Dim3 | None:

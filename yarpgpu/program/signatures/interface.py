@@ -95,7 +95,13 @@ def is_users_variable(symbol: str) -> bool:
 def _informed(ours: Parameter, theirs: Parameter) -> Parameter:
     type_ = theirs.type or ours.type
     is_whole = type_ is None and (ours.is_whole or theirs.is_whole)
-    return replace(ours, name=theirs.name or ours.name, type=type_, is_whole=is_whole)
+    return replace(
+        ours,
+        name=theirs.name or ours.name,
+        type=type_,
+        is_whole=is_whole,
+        texture_uses=ours.texture_uses or theirs.texture_uses,
+    )
 
 
 def _make(kind: Any, stored: dict[str, Any], **converted: Any) -> Any:
