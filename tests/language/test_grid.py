@@ -1,5 +1,8 @@
 """Kernels that synchronise their grid."""
 
+import signal
+import threading
+
 import numpy as np
 import pytest
 
@@ -100,3 +103,17 @@ def test_other_ways_to_run(compile_on, config, options):
     with yarpgpu.open(config) as device:
         compile_on(device, SOURCE, options=options)["rounds"](x, 3, grid=9, block=64)
     np.testing.assert_array_equal(x, answer)
+
+
+@pytest.mark.parametrize("how", ["timeout", "ctrl-c"])
+def test_a_block_that_never_comes_can_be_stopped(compile_on, how):
+    source = """#include <cooperative_groups.h>
+    __global__ void k(int absent) { if (blockIdx.x != absent) cooperative_groups::this_grid().sync(); }"""
+    with yarpgpu.open("(device cpu)" + " (timeout 0.5)" * (how == "timeout")) as cpu:
+        kernel = compile_on(cpu, source)["k"]
+        kernel(-1, grid=5, block=32)
+        with pytest.raises(yarpgpu.KernelFault if how == "timeout" else KeyboardInterrupt):
+            if how == "ctrl-c":
+                threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
+            kernel(3, grid=5, block=32)
+        kernel(-1, grid=5, block=32)

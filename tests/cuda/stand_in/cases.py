@@ -467,3 +467,38 @@ def test_a_fault_names_the_kernel_and_ends_cuda_for_the_process():
     first, second, third = done.stdout.splitlines()
     assert first.startswith("KernelFault nothing failed on the GPU: an illegal memory access")
     assert second == third and second.startswith("DeviceError CUDA stays unusable") and not done.stderr
+
+
+def test_textures(gpu):
+    source = "__global__ void k(cudaTextureObject_t t, float* x) { *x = tex2D<float>(t, 0, 0); }"
+    kernel, x = gpu.compile(source)["k"], gpu.zeros(1, np.float32)
+    pixels = np.arange(30, dtype=np.int16).reshape(3, 5, 2)
+    modes = {"filter": "linear", "address": "mirror", "normalized_coords": True, "normalized_values": True}
+    with gpu.texture(pixels, **modes) as texture:
+        made = [call.arguments for call in log("cuArray3DCreate_v2", "cuTexObjectCreate")]
+        assert made == [["5,3,0", "9", "2", "2"], ["2,2,2", "1", "2"]]
+        assert_array_equal(texture.numpy(), pixels)
+        log()
+        kernel(texture, x, threads=1)
+        [(*_, parameters)] = launches()
+    [destroyed] = log("cuTexObjectDestroy")
+    assert parameters == laid_out(c_uint64(int(destroyed.arguments[0], 16)), c_uint64(address(x)))
+    kept = gpu.texture(pixels[0, :, 0], dimensions=1)
+    assert log("cuTexObjectCreate")[0].arguments == ["1,1,1", "0", "1"]
+    LIBCUDA.stand_in_fail(b"cuSurfObjectCreate", OUT_OF_MEMORY, 2)
+    with pytest.raises(yarpgpu.DeviceError, match="no room"):
+        gpu.texture(pixels)
+    assert len(log("cuArrayDestroy")) == 2
+    assert_array_equal(kept.numpy(), pixels[0, :, 0])
+
+
+def test_cooperative_launches(gpu):
+    kernel = gpu.compile("""#include <cooperative_groups.h>
+    __global__ void k(char a, int b) { cooperative_groups::this_grid().sync(); }""")["k"]
+    kernel(1, 77, grid=(40, 2), block=256)
+    with gpu.record():
+        kernel(1, 78, grid=3, block=32, shared=64)
+    made = [call.arguments for call in log("cuLaunchCooperativeKernel")]
+    assert made == [["40,2,1", "256,1,1", "0", "77"], ["3,1,1", "32,1,1", "64", "78"]]
+    with pytest.raises(yarpgpu.DeviceError, match=r"all 81 blocks .* holds 80 of 256 threads"):
+        kernel(1, 77, grid=81, block=256)

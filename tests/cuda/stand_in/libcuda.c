@@ -15,7 +15,8 @@
 
 typedef uint64_t u64;
 enum { INVALID_VALUE = 1, OUT_OF_MEMORY = 2, INVALID_CONTEXT = 201, INVALID_PTX = 218, INVALID_HANDLE = 400 };
-enum kind { GONE, CONTEXT, STREAM, EVENT, MODULE, FUNCTION, GRAPH, EXECUTABLE, DEVICE_MEMORY, LOCKED, REGISTERED };
+enum kind { GONE, CONTEXT, STREAM, EVENT, MODULE, FUNCTION, GRAPH, EXECUTABLE, DEVICE_MEMORY, LOCKED, REGISTERED,
+            ARRAY, TEXTURE, SURFACE };
 enum need { NOTHING, OWN_CONTEXT, CURRENT_CONTEXT }; /* A stream or an event knows its own context. */
 
 struct step { char *to, *from; size_t size; struct step *next; }; /* A copy, or with no source a clear. */
@@ -166,7 +167,7 @@ int cuDeviceGetName(char *name, int length, int device) {
 
 int cuDeviceGetAttribute(int *value, int which, int device) {
     static const int values[128] = {[1] = 1024, 1000, 900, 64, 2147483647, 65535, 65534, 49152,
-                                    [75] = 8, 6, [97] = 101376};
+                                    [16] = 10, [75] = 8, 6, [97] = 101376};
     ENTER(NOTHING, "%d %d", which, device);
     REQUIRE(device == 7 && 0 < which && which < 128 && values[which]);
     *value = values[which];
@@ -415,6 +416,63 @@ int cuLaunchKernelEx(const struct launch *how, u64 function, void **one_by_one, 
     REQUIRE(size == 32 && holder(words[0], 4 * how->block[0]) && holder(words[1], 4 * how->block[0]) && holder(words[2], 8));
     queue(on, words[0], words[1], 4 * how->block[0]);
     return *(u64 *)words[2] = words[3], 0;
+}
+
+int cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, u64 function, int threads, size_t shared) {
+    ENTER(CURRENT_CONTEXT, "%d %zu", threads, shared);
+    OBJECT(kernel, function, FUNCTION);
+    return *blocks = 2048 / threads, 0;
+}
+
+/* Logs the second parameter, as an int. */
+int cuLaunchCooperativeKernel(u64 function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
+                              unsigned shared, u64 stream, void **parameters) {
+    ENTER(CURRENT_CONTEXT, "%u,%u,%u %u,%u,%u %u %d", gx, gy, gz, bx, by, bz, shared, *(int *)parameters[1]);
+    OBJECT(kernel, function, FUNCTION);
+    OBJECT(on, stream, STREAM);
+    return 0;
+}
+
+/* Textures. An array's `size` is the bytes of a row. */
+
+struct array_shape { size_t width, height, depth; int format; unsigned channels, flags; };
+struct resource { int kind; u64 array; };
+struct sampling { int address[3], filter; unsigned flags; };
+struct side3 { size_t x, y, z, level; int kind; void *host; u64 device, array; void *reserved; size_t pitch, height; };
+struct copy3 { struct side3 from, to; size_t width, height, depth; };
+
+int cuArray3DCreate_v2(u64 *array, const struct array_shape *s) {
+    ENTER(CURRENT_CONTEXT, "%zu,%zu,%zu %d %u %u", s->width, s->height, s->depth, s->format, s->channels, s->flags);
+    size_t row = s->width * s->channels * (s->format < 16 ? 1 << (s->format < 8 ? s->format - 1 : s->format - 8) : s->format / 8);
+    return make(array, (struct object){ARRAY, .start = malloc(row * (s->height ?: 1) * (s->depth ?: 1)), .size = row});
+}
+
+int cuTexObjectCreate(u64 *texture, const struct resource *of, const struct sampling *s, const void *view) {
+    ENTER(CURRENT_CONTEXT, "%d,%d,%d %d %u", s->address[0], s->address[1], s->address[2], s->filter, s->flags);
+    REQUIRE(!of->kind && find(of->array, ARRAY) && !view);
+    return make(texture, (struct object){TEXTURE});
+}
+
+int cuSurfObjectCreate(u64 *surface, const struct resource *of) {
+    ENTER(CURRENT_CONTEXT, "%lx", of->array);
+    REQUIRE(!of->kind && find(of->array, ARRAY));
+    return make(surface, (struct object){SURFACE});
+}
+
+#define DESTROY(name, wanted) \
+    int name(u64 handle) { ENTER(CURRENT_CONTEXT, "%lx", handle); OBJECT(it, handle, wanted); return it->kind = GONE; }
+DESTROY(cuArrayDestroy, ARRAY) DESTROY(cuTexObjectDestroy, TEXTURE) DESTROY(cuSurfObjectDestroy, SURFACE)
+
+int cuMemcpy3DAsync_v2(const struct copy3 *c, u64 stream) {
+    ENTER(CURRENT_CONTEXT, "%zu,%zu,%zu", c->width, c->height, c->depth);
+    const struct side3 *linear = c->from.kind == 2 ? &c->from : &c->to, *other = linear == &c->to ? &c->from : &c->to;
+    size_t bytes = c->width * c->height * c->depth;
+    OBJECT(on, stream, STREAM);
+    OBJECT(array, other->array, ARRAY);
+    REQUIRE(linear->kind == 2 && other->kind == 3 && holder(linear->device, bytes));
+    REQUIRE(linear->pitch == c->width && linear->height == c->height && array->size == c->width);
+    linear == &c->to ? memcpy((void *)linear->device, array->start, bytes) : memcpy(array->start, (void *)linear->device, bytes);
+    return 0;
 }
 
 /* Graphs. */
