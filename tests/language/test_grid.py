@@ -1,6 +1,8 @@
 """Kernels that synchronise their grid."""
 
+import shutil
 import signal
+import subprocess
 import threading
 
 import numpy as np
@@ -93,16 +95,19 @@ def test_execute(gpu):
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize(
-    ("config", "options"),
-    [("(device cpu) (threads 1)", ""), ("(device cpu)", "-G"), ("(device isolated) (subdevice cpu)", "")],
-)
-def test_other_ways_to_run(compile_on, config, options):
-    x = np.arange(9 * 64, dtype=np.uint32)
+@pytest.mark.parametrize("config", ["(device cpu) (threads 1)", "(device isolated) (subdevice cpu)"])
+def test_unoptimised_code_on_other_devices(tmp_path, config):
+    nvcc = shutil.which("nvcc") or pytest.skip("nvcc is not on PATH")
+    (tmp_path / "grid.cu").write_text(SOURCE)
+    subprocess.run([nvcc, "-ptx", "-G", "grid.cu", "-o", "debug.ptx"], cwd=tmp_path, check=True)
+    x, many = np.arange(9 * 64, dtype=np.uint32), np.zeros(20_000, np.uint32)
     answer = expected(x, 3)
     with yarpgpu.open(config) as device:
-        compile_on(device, SOURCE, options=options)["rounds"](x, 3, grid=9, block=64)
+        program = device.load(tmp_path / "debug.ptx")
+        program["rounds"](x, 3, grid=9, block=64)
+        program["rank"](many, grid=20_000, block=1)
     np.testing.assert_array_equal(x, answer)
+    assert many.all()
 
 
 @pytest.mark.parametrize("how", ["timeout", "ctrl-c"])

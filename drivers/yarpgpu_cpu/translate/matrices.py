@@ -101,6 +101,8 @@ def _multiply(frame: CallFrame, instruction: Instruction) -> None:
     if len(types) != 4 or not all(types[s] in _SUMS.get(types[f], ()) for s in (0, 3) for f in (1, 2)):
         raise Unsupported("its types do not go together")
     d_type, a_type, b_type, c_type = types
+    if TYPE_BITS[a_type] != TYPE_BITS[b_type]:
+        raise Unsupported("its factors' types differ in size")
     saturates = "satfinite" in instruction.modifiers
     if saturates and d_type != "s32":
         raise Unsupported("only integers saturate")

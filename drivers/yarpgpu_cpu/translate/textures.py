@@ -57,7 +57,7 @@ def _place(
     """The handle and the coordinates in `[handle, {x, y}]`."""
     dimensions = next((n for n, word in enumerate(_GEOMETRIES, 1) if word in instruction.modifiers), 0)
     given = ungroup((operand,))
-    if not dimensions or len(given) - 1 not in (dimensions, 4 if dimensions == 3 else 0):
+    if not dimensions or len(given) - 1 not in (dimensions, dimensions + (dimensions == 3)):
         raise Unsupported("it needs a texture or surface object, and a coordinate for each dimension")
     return frame.read(given[0], "u64"), [frame.read(item, type_) for item in given[1 : 1 + dimensions]]
 
