@@ -185,7 +185,8 @@ def _entry(gpu: Device, session: Session, text: str) -> Entry:
     entries = _entries.setdefault(gpu, {})
     if text not in entries:
         ptx = library.precompiled().get(library.key_of(text))
-        recipe = Recipe(session.capabilities.target, fmad=False, device=session.name)
+        # The precompiled code was built without fused operations too, but PTX takes no options.
+        recipe = Recipe(session.capabilities.target, fmad=bool(ptx), device=session.name)
         executable = recipe.compile(ptx.decode() if ptx else text)
         entry = Entry(LoadedModule(session, executable), executable.kernels[0])
         entry.check = None  # The tests run a GPU's kernels on the cpu driver too, which checks every access.
