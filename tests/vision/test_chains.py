@@ -1,5 +1,6 @@
 """Chains, and the kit in every place where a program goes."""
 
+import copy
 import functools
 import gc
 import operator
@@ -21,9 +22,11 @@ from vision.kit_cases import (
     tiled_as,
     undistorted,
 )
+from yarpgpu.progs import build
 
 import yarpgpu
 from yarpgpu import ArgumentError, vision
+from yarpgpu.compute.launch.plan import Layout
 from yarpgpu.flow import Pipeline
 from yarpgpu.program import compilers
 from yarpgpu.vision import operation, tuning
@@ -34,6 +37,11 @@ __global__ void invert(const unsigned char* in, unsigned char* out, int n) {
     if (i < n) out[i] = 255 - in[i];
 }"""
 FRAME = noise("u1x3", 48, 32)
+
+
+@pytest.fixture(scope="module")
+def precompiled():
+    return set(build.sources())
 
 
 def front_end(width, height, side):
@@ -112,6 +120,42 @@ def test_with_no_compiler_a_chain_runs_from_precompiled_kernels(gpu, monkeypatch
         np.testing.assert_array_equal(bare.execute(chained(front_end(192, 108, 50)), frame), expected)
         with pytest.raises(yarpgpu.ProgramError, match=r"resize: .* with 2 x float32; install a compiler"):
             bare.execute(vision.resize(5, 5), np.zeros((9, 9, 2), np.float32))
+
+
+@pytest.mark.parametrize("machine", [tuning.CPU, tuning.GPU], ids=["cpu", "gpu"])
+def test_the_precompiled_kernels_cover_filters_of_one_pixel_and_counts_after_steps(machine, precompiled):
+    layouts, makers = [Layout(FRAME.shape, FRAME.dtype)], (vision.box, vision.erode, vision.median)
+    for step in vision.gaussian(1), *(make(1) for make in makers):
+        assert len(step.plan(layouts, machine, (), precompiled.__contains__)[2]) == 1
+    kernels = (vision.convert("rgb", "mono") | vision.histogram()).plan(
+        layouts, machine, (), precompiled.__contains__
+    )[2]
+    assert [kernel.note for kernel in kernels] == ["convert", "histogram"]
+
+
+def test_counting_apart_gives_the_same_counts(gpu, monkeypatch):
+    tiled_as(monkeypatch, "plain")
+    counts = gpu.execute(vision.box(1) | vision.convert("rgb", "mono") | vision.histogram(), FRAME)
+    np.testing.assert_array_equal(
+        counts, np.bincount(cv2.cvtColor(FRAME, cv2.COLOR_RGB2GRAY).flat, minlength=256)
+    )
+
+
+def test_sobel_clips_any_float_alike(gpu):
+    rows = np.float32([[0, 0, each] * 4 for each in (-4e6, 4e6, np.nan, -np.nan, np.inf, -np.inf, 2)]).repeat(
+        3, 0
+    )
+    result = gpu.execute(vision.sobel(1, 0, "int16"), rows)
+    assert result[1::3, 1].tolist() == [-32768, 32767, -32768, -32768, 32767, -32768, 8]
+
+
+def test_an_operation_keeps_its_own_values():
+    fill = np.array([1, 2, 3])
+    box = copy.deepcopy(vision.letterbox(64, 64))
+    ((_, maker),) = vision.letterbox(64, 64, fill).steps()
+    fill[:] = 0
+    assert box.transform(32, 16) == (2, 0, 16, 32, 16)
+    assert maker.keywords["fill"].tolist() == [1, 2, 3]
 
 
 def test_users_kernels_chain_with_the_kit_and_with_each_other(gpu):
@@ -325,6 +369,10 @@ def test_a_users_kernel_can_include_the_header(gpu):
         (lambda: vision.median(10**9), "from 1 to 31"),
         (lambda: vision.convert("nv13", "rgb"), "the nearest: nv"),
         (lambda: vision.convert("rgb", "nv12") | vision.flip(0), "flip would mix up the colours of nv12"),
+        (lambda: vision.convert("nv12", "rgb", full_range="false"), "pass True or False"),
+        (lambda: vision.nms(by_class="no"), "pass True or False"),
+        (lambda: vision.draw_boxes(np.zeros((0, 3))), "colours is empty"),
+        (lambda: vision.remap(*np.broadcast_to(0.0, (2, 32768, 32768))), "remap in strips"),
         (lambda: vision.rotate(45), "multiple of 90"),
         (lambda: vision.flip(-1), "flip: axis is int -1"),
         (lambda: vision.warp([[1, 1, 0], [1, 1, 0]], 5, 5), "has no inverse"),

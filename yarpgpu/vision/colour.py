@@ -29,7 +29,8 @@ def convert(source: str, target: str, *, matrix: str = "bt601", full_range: bool
     describe YUV. YUV and mono exchange their brightness unscaled, as OpenCV reads it.
     """
     given, wanted = pixel_type(source), pixel_type(target)
-    colours = checks.choice(matrix, "convert: matrix", ("bt601", "bt709")) == "bt709", bool(full_range)
+    matrix = checks.choice(matrix, "convert: matrix", ("bt601", "bt709"))
+    colours = matrix == "bt709", checks.flag(full_range, "convert: full_range")
 
     def apply(work: Work, frame: Value) -> Value:
         width, height = given.size(frame.layout.shape)

@@ -22,12 +22,14 @@ _LARGEST = 255
 _LARGEST_MEDIAN = 31
 _LARGEST_UNROLLED = 11
 # From the centre outwards, in 256ths: the weights that OpenCV takes for these sizes where no sigma is given.
-_SMALL_GAUSSIANS = {1: [256], 3: [128, 64], 5: [96, 64, 16], 7: [72, 56, 28, 8], 9: [60, 51, 30, 13, 4]}
+_SMALL_GAUSSIANS = {3: [128, 64], 5: [96, 64, 16], 7: [72, 56, 28, 8], 9: [60, 51, 30, 13, 4]}
 
 
 def _separable(frame: Value, size: int, across: Struct, down: Struct, *dtypes: Any, step: int = 1) -> Value:
     """`across` and `down` are taps, and `dtypes` their results."""
     given, radius = frame.picture, size // 2
+    if size == 1:
+        return frame
     is_known = size % 2 == 1 and size <= _LARGEST_UNROLLED and radius < min(given[:2])
     length = known(size, is_known)
     is_narrow = (
@@ -60,9 +62,12 @@ def _separable(frame: Value, size: int, across: Struct, down: Struct, *dtypes: A
     )
 
 
-def _in_floats(weights: Sequence[float], dtype: np.dtype[Any], factor: float = 1.0, sign: int = 1) -> Struct:
+def _in_floats(
+    weights: Sequence[float], dtype: np.dtype[Any], factor: float = 1.0, sign: int = 1, *, clips: bool = False
+) -> Struct:
     listed = Struct("Listed", (FLOAT,), (Table.of(weights, FLOAT),))
-    return Struct("Weighted", (FLOAT, sign), (listed, Struct("Scaled", (dtype,), (factor,))))
+    finish = Struct("Clipped", (dtype,)) if clips else Struct("Scaled", (dtype,), (factor,))
+    return Struct("Weighted", (FLOAT, sign), (listed, finish))
 
 
 def _in_integers(weights: Sequence[int], finish: Struct, sign: int = 1, *, are_fixed: bool = True) -> Struct:
@@ -149,7 +154,7 @@ def sobel(dx: int, dy: int, dtype: DTypeLike | None = None) -> Operation:
             result = FLOAT if stated is None else stated
             across, down = (
                 _in_floats(weights_x, FLOAT, sign=sign_x),
-                _in_floats(weights_y, result, sign=sign_y),
+                _in_floats(weights_y, result, sign=sign_y, clips=result != FLOAT),
             )
             return _separable(frame, 3, across, down, FLOAT, result)
         exact, result = Struct("Shifted", (SHORT, 0)), SHORT if stated is None else stated
@@ -191,6 +196,8 @@ def median(size: int) -> Operation:
     struct = Struct("Median", (), (known(size, is_known), known(Columns(1))))
 
     def apply(work: Work, frame: Value) -> Value:
+        if size == 1:
+            return frame
         passes = 1 if is_known else 8 * frame.picture.dtype.itemsize
         return frame.then(
             Stage(

@@ -70,11 +70,13 @@ def kernels_for(
     """`usable` tells which kernels can be had, where not all can. This adds slots to `work`."""
     stages, source = store.value.stages, picture_of(store.value.stored)
     best: dict[int, list[_Choice]] = {0: []}
-    for end in range(1, len(stages) + 1) or [0]:
-        is_last, ways = end == len(stages), []
+    # Counting may be a kernel of its own, with no stages.
+    last = max(len(stages) + (store.sink.name == "Histogram"), 1)
+    for end in range(1, last + 1):
+        is_last, ways = end == last, []
         sink = store.sink if is_last else Sink("Packed", stages[end - 1].result.layout)
         is_aligned = not is_last or placings.get(store.slot, Placing()).is_aligned
-        for start in range(max(end - _MOST_STAGES, 0), end) or [0]:
+        for start in range(max(end - _MOST_STAGES, 0), end):
             own = stages[start - 1].result if start else source
             placing = Placing() if start else placings.get(store.value.slot, Placing())
             choice = _choose(_Group(own, placing, stages[start:end], sink, is_aligned), machine, usable)
@@ -82,7 +84,7 @@ def kernels_for(
                 ways.append([*best[start], choice])
         if ways:
             best[end] = min(ways, key=lambda way: sum(choice.cost for choice in way))
-    if not (way := best.get(len(stages))):
+    if not (way := best.get(last)):
         raise ProgramError(
             f"no precompiled kernel takes {source}; install a compiler, with `pip install 'yarpgpu[clang]'`"
         )

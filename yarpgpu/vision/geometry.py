@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 _LARGEST_FACTOR = 128
 """The sum of a larger square of 16 bits would not fit in an int."""
+_LARGEST_MAP = 1 << 30
+"""An int counts the table's elements, which are two for each pixel."""
 
 
 @tunable
@@ -122,12 +124,13 @@ class Placement(NamedTuple):
 class Letterbox(KitOperation):
     """What `letterbox` returns."""
 
-    size: tuple[int, int]
-
     def transform(self, width: int, height: int) -> Placement:
         """Where a frame of this size goes. Its `to_frame(boxes)` maps a detector's boxes back."""
+        ((_, maker),) = self.steps()
+        assert maker
+        size = int(maker.keywords["width"]), int(maker.keywords["height"])
         return _fitted(
-            checks.whole(width, "transform: width"), checks.whole(height, "transform: height"), self.size
+            checks.whole(width, "transform: width"), checks.whole(height, "transform: height"), size
         )[0]
 
 
@@ -148,9 +151,7 @@ def letterbox(width: int, height: int, fill: float | Sequence[float] = 114) -> L
         pixel = checks.for_channels(fills, "fill", frame.picture)
         return _padded(_resized(frame, inner[0], inner[1]), size, placement.left, placement.top, pixel)
 
-    operation = Letterbox(KitStep("letterbox", apply))
-    operation.size = size
-    return operation
+    return Letterbox(KitStep("letterbox", apply))
 
 
 def _padded(frame: Value, size: tuple[int, int], left: int, top: int, fill: Sequence[float]) -> Value:
@@ -247,6 +248,10 @@ def warp(matrix: ArrayLike, width: int, height: int) -> Operation:
 @tunable
 def remap(map_x: ArrayLike, map_y: ArrayLike) -> Operation:
     """As `cv2.remap`: each result is the frame at (map_x, map_y), linear, and black outside."""
+    if isinstance(map_x, np.ndarray) and map_x.size >= _LARGEST_MAP:
+        raise ArgumentError(
+            f"remap: the maps have shape {map_x.shape}, or 2^30 pixels or more; remap in strips"
+        )
     x, y = (checks.reals(each, "remap: a map", finite=False) for each in (map_x, map_y))
     if x.ndim != 2 or x.shape != y.shape:
         raise ArgumentError(

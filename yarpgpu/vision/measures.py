@@ -89,7 +89,7 @@ def nms(
     rows, by default as many: the kept ones from the best down, and then rows of NaN. A box goes if its score
     is under `score`, or its overlap with a kept one is above `iou`. With `by_class`, only its class counts.
     """
-    iou = checks.real(iou, "nms: iou", 0, 1)
+    iou, by_class = checks.real(iou, "nms: iou", 0, 1), checks.flag(by_class, "nms: by_class")
     least = -math.inf if score is None else checks.real(score, "nms: score")
     limit = None if limit is None else checks.whole(limit, "nms: limit", 1, _MOST_BOXES)
 
@@ -119,6 +119,8 @@ def draw_boxes(colours: ArrayLike | None = None, width: int = 2) -> Operation:
     """
     width = checks.whole(width, "draw_boxes: width")
     given = None if colours is None else checks.reals(colours, "draw_boxes: colours")
+    if given is not None and not given.size:
+        raise ArgumentError("draw_boxes: colours is empty; pass at least one pixel, or leave it out")
 
     def apply(work: Work, frame: Value, table: Value | None = None) -> Value:
         picture, frame = frame.picture, work.stored(frame)

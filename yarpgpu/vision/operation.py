@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 import itertools
@@ -53,7 +54,10 @@ def tunable(make: Callable[_P, _O]) -> Callable[_P, _O]:
         given.apply_defaults()
         assert isinstance(operation, KitOperation)
         (step,) = operation._steps
-        operation._steps = (step._replace(maker=functools.partial(remembering, **given.arguments)),)
+        own: dict[str, Any] = {
+            k: copy.deepcopy(v) if isinstance(v, np.ndarray | list) else v for k, v in given.arguments.items()
+        }
+        operation._steps = (step._replace(maker=functools.partial(remembering, **own)),)
         return operation
 
     return remembering

@@ -86,6 +86,12 @@ template <class T> struct Scaled {
     DEVICE Value<T> operator()(float sum) const { return saturate<T>(__fmul_rn(sum, factor)); }
 };
 
+// The end of a sum that may be any float. NaN gives the least value, whatever sign a machine gave it.
+template <class T> struct Clipped {
+    using Out = T;
+    DEVICE int operator()(float sum) const { return nearest(fminf(fmaxf(sum, Element<T>::LEAST), Element<T>::WHITE)); }
+};
+
 // The pixels before the centre are weighted by SIGN times the weight of those after it.
 template <class Total, int SIGN, class Weights, class Finish> struct Weighted {
     using Out = typename Finish::Out;
