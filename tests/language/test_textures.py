@@ -94,9 +94,17 @@ def test_a_linear_filter_has_256_steps(gpu):
 
 @pytest.mark.ci_runs("clang")
 def test_fetches_by_index(gpu):
-    values = np.arange(9, dtype=np.float32) ** 2
-    got = sample(gpu.compile(SOURCE), "fetched", gpu.texture(values, dimensions=1), np.arange(9)[:, None])
-    np.testing.assert_array_equal(got, values)
+    values = np.arange(1, 40_000, dtype=np.float32)
+    program, at = gpu.compile(SOURCE), np.arange(-2, len(values) + 2)[:, None]
+    table = gpu.texture(values, dimensions=1, address="index")
+    np.testing.assert_array_equal(sample(program, "fetched", table, at), np.pad(values, 2))
+    np.testing.assert_array_equal(table.numpy(), values)
+    with pytest.raises(ArgumentError, match='tex1Dfetch; pass one with address="index"'):
+        sample(program, "fetched", gpu.texture(values[:9], dimensions=1), at)
+    with pytest.raises(ArgumentError, match='without address="index"'):
+        sample(program, "line", table, at)
+    with pytest.raises(ArgumentError, match="has none"):
+        _ = table.surface
 
 
 def test_formats(gpu):
@@ -222,6 +230,7 @@ def test_wrong_arguments(gpu):
         ((2, 2), "f4", {"filter": "cubic"}, "'nearest', 'linear'"),
         ((2, 2), "f4", {"address": "wrap"}, "needs normalized_coords"),
         ((2, 2), "i4", {"normalized_values": True}, "8 or 16 bits"),
+        ((2, 2), "f4", {"address": "index"}, "pass dimensions=1"),
         ((2, 2), "f4", {"dimensions": 4}, "1, 2, 3"),
     ],
 )

@@ -289,6 +289,7 @@ class IGPUDevice:
 
         `pixels` has an axis for each dimension, and then perhaps 2 or 4 channels. `filter` may be "linear".
         `address` may be "border", which reads zeros outside, or with `normalized_coords` "wrap" or "mirror".
+        `tex1Dfetch` needs `address="index"`.
         With `normalized_values`, kernels read integers of 8 or 16 bits as floats of at most 1.
         """
         with self._session.lock:

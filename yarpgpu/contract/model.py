@@ -117,7 +117,7 @@ class Parameter:
     is_whole: bool = False
     """Its type is unknown, but the PTX shows that it is a whole number or an address."""
     texture_uses: str = ""
-    """How the PTX uses it as a texture or a surface, as words: "2d.float", "1d.integer", "3d.surface"."""
+    """How the PTX uses it as a texture or surface, as words: "2d.float", "1d.index.integer", "3d.surface"."""
 
 
 @dataclass(frozen=True)

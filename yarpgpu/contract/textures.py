@@ -21,7 +21,7 @@ class TextureLayout:
     filter: str
     """"nearest" or "linear"."""
     address: str
-    """"clamp", "wrap", "mirror" or "border"."""
+    """"clamp", "wrap", "mirror", "border", or "index" for `tex1Dfetch`, which reads zeros outside."""
     normalized_coords: bool
     normalized_values: bool
 

@@ -40,9 +40,10 @@ class TextureHeader(Generic[_T]):
 def blank_texture(layout: TextureLayout) -> Bytes:
     """Kernels load whole words, so the end is padded."""
     dtype, (width, height, depth) = np.dtype(layout.dtype), (*layout.size, 1, 1)[:3]
+    address = layout.address.replace("index", "border")
     header = TextureHeader[float](
         *(width, height, depth, layout.channels, dtype.itemsize, dtype.kind == "i"),
-        *(layout.filter == "linear", int(layout.normalized_coords), ADDRESS_MODES.index(layout.address)),
+        *(layout.filter == "linear", int(layout.normalized_coords), ADDRESS_MODES.index(address)),
         is_half=dtype == np.float16,
         full_scale=np.iinfo(dtype).max if layout.normalized_values else 0,
         period={"wrap": 1, "mirror": 2}.get(layout.address, 0),

@@ -476,7 +476,7 @@ def test_textures(gpu):
     modes = {"filter": "linear", "address": "mirror", "normalized_coords": True, "normalized_values": True}
     with gpu.texture(pixels, **modes) as texture:
         made = [call.arguments for call in log("cuArray3DCreate_v2", "cuTexObjectCreate")]
-        assert made == [["5,3,0", "9", "2", "2"], ["2,2,2", "1", "2"]]
+        assert made == [["5,3,0", "9", "2", "2"], ["2,2,1", "1", "2"]]
         assert_array_equal(texture.numpy(), pixels)
         log()
         kernel(texture, x, threads=1)
@@ -490,6 +490,9 @@ def test_textures(gpu):
         gpu.texture(pixels)
     assert len(log("cuArrayDestroy")) == 2
     assert_array_equal(kept.numpy(), pixels[0, :, 0])
+    with gpu.texture(pixels[0], dimensions=1, address="index") as table:
+        assert not log("cuArray3DCreate_v2")
+        assert_array_equal(table.numpy(), pixels[0])
 
 
 def test_cooperative_launches(gpu):

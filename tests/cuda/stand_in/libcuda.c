@@ -436,7 +436,7 @@ int cuLaunchCooperativeKernel(u64 function, unsigned gx, unsigned gy, unsigned g
 /* Textures. An array's `size` is the bytes of a row. */
 
 struct array_shape { size_t width, height, depth; int format; unsigned channels, flags; };
-struct resource { int kind; u64 array; };
+struct resource { int kind; u64 array; int format; unsigned channels; size_t size; };
 struct sampling { int address[3], filter; unsigned flags; };
 struct side3 { size_t x, y, z, level; int kind; void *host; u64 device, array; void *reserved; size_t pitch, height; };
 struct copy3 { struct side3 from, to; size_t width, height, depth; };
@@ -449,7 +449,7 @@ int cuArray3DCreate_v2(u64 *array, const struct array_shape *s) {
 
 int cuTexObjectCreate(u64 *texture, const struct resource *of, const struct sampling *s, const void *view) {
     ENTER(CURRENT_CONTEXT, "%d,%d,%d %d %u", s->address[0], s->address[1], s->address[2], s->filter, s->flags);
-    REQUIRE(!of->kind && find(of->array, ARRAY) && !view);
+    REQUIRE(!view && (of->kind ? of->kind == 2 && of->format && of->channels && of->size : !!find(of->array, ARRAY)));
     return make(texture, (struct object){TEXTURE});
 }
 

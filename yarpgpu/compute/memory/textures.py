@@ -22,13 +22,15 @@ _DTYPES = (*_NORMALIZABLE, "uint32", "int32", "float16", "float32")
 _SHAPES = {1: "w", 2: "h, w", 3: "d, h, w"}
 _LARGEST = {1: (32768,), 2: (131072, 65536), 3: (16384, 16384, 16384)}
 """What every GPU takes as both a texture and a surface, from sm_60 on."""
+_MOST_BY_INDEX = 1 << 27
 
 
 def texture_layout(
     shape: tuple[int, ...], dtype: np.dtype[Any], dimensions: int, *sampling: Any
 ) -> TextureLayout:
     """Check the arguments of `gpu.texture`. `sampling` has the last four fields of the layout."""
-    choices = ("nearest", "linear"), ("clamp", "wrap", "mirror", "border"), (False, True), (False, True)
+    addresses = "clamp", "wrap", "mirror", "border", "index"
+    choices = ("nearest", "linear"), addresses, (False, True), (False, True)
     keywords = "dimensions", "filter", "address", "normalized_coords", "normalized_values"
     for keyword, given, allowed in zip(keywords, (dimensions, *sampling), ((1, 2, 3), *choices), strict=True):
         if not isinstance(given, str | int | np.integer | np.bool_) or given not in allowed:
@@ -37,12 +39,16 @@ def texture_layout(
             )
     size, channels = shape[:dimensions][::-1], shape[dimensions:] or (1,)
     layout = TextureLayout(size, channels[0], dtype.name, *sampling)
-    if len(size) != dimensions or channels not in ((1,), (2,), (4,)):
+    by_index = layout.address == "index"
+    largest = (_MOST_BY_INDEX,) if by_index else _LARGEST[dimensions]
+    if by_index and (dimensions, layout.filter, layout.normalized_coords) != (1, "nearest", False):
+        problem = 'address="index" is for tex1Dfetch; pass dimensions=1, and no filter or normalized_coords'
+    elif len(size) != dimensions or channels not in ((1,), (2,), (4,)):
         axes = _SHAPES[dimensions]
         problem = f"the shape is {shape}; with dimensions={dimensions}, pass ({axes}) or ({axes}, 2 or 4)"
         problem += ". Give RGB a fourth channel" * (channels == (3,))
-    elif not all(0 < side <= most for side, most in zip(size, _LARGEST[dimensions], strict=True)):
-        problem = f"the shape is {shape}; pass sides from 1 up to {_LARGEST[dimensions][::-1]}"
+    elif not all(0 < side <= most for side, most in zip(size, largest, strict=True)):
+        problem = f"the shape is {shape}; pass sides from 1 up to {largest[::-1]}"
     elif dtype.name not in _DTYPES:
         problem = f"the pixels are {dtype}; pass {', '.join(_DTYPES)}"
     elif layout.normalized_values and dtype.name not in _NORMALIZABLE:
@@ -110,6 +116,8 @@ class Texture:
     @property
     def surface(self) -> Texture:
         """The same pixels, for a `cudaSurfaceObject_t` in a struct, or one that the kernel only passes on."""
+        if self._state[0].layout.address == "index":
+            raise ArgumentError('surface: a texture with address="index" has none; leave that keyword out')
         return Texture(self._state[0], is_surface=True)
 
     def write(self, pixels: Any) -> None:
@@ -167,6 +175,9 @@ def as_used(value: object, uses: str, place: str) -> Texture:
     for use in uses.split():
         if use[0] != str(len(layout.size)):
             raise ArgumentError(f"{place}: got {value!r}; the kernel needs one with dimensions={use[0]}")
+        if ("index" in use) != (layout.address == "index"):
+            advice = "uses tex1Dfetch; pass one with" if "index" in use else "needs one without"
+            raise ArgumentError(f'{place}: got {value!r}, but the kernel {advice} address="index"')
         if use.endswith("float") and not gives_floats:
             raise ArgumentError(
                 f"{place}: got {value!r}, but the kernel reads floats; "

@@ -24,6 +24,8 @@ def texture_uses(kernel: Function) -> dict[str, str]:
     for each in fetches:
         types = [word for word in each.modifiers if word in ("f16", "f16x2", "f32", "s32", "u32")]
         kind = _OPCODES[each.opcode] or ("float" if types and types[0][0] == "f" else "integer")
+        if types[1:] == ["s32"] and "1d" in each.modifiers:
+            kind = f"index.{kind}"
         places = (item.items[:1] for item in each.operands if isinstance(item, Group) and item.bracket == "[")
         handles = [name.name for place in places for name in names_in(place)]
         for name in reachable(handles, copies.__getitem__):
