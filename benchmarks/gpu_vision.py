@@ -20,6 +20,13 @@ from vision_work import CHAIN, Work, chosen, chosen_sizes, is_right
 import yarpgpu
 
 SETS, TURNS = 8, 12
+COPY = cupy.RawKernel(
+    """extern "C" __global__ void copy(const uint4* in, uint4* out, int count) {
+        int i = blockIdx.x * blockDim.x + threadIdx.x;
+        if (i < count) out[i] = in[i];
+    }""",
+    "copy",
+)
 
 
 def each(function: Callable[[Any], Any], arrays: Any) -> Any:
@@ -87,11 +94,16 @@ def theirs(npp: Npp, stream: Any, work: Work, expected: Any) -> list[Case]:
     return on_stream("NPP", stream, [step for own in steps for step in own])
 
 
-def copies(stream: Any, nbytes: int) -> Case:
-    """A copy that moves as many bytes, counting reads and writes."""
-    pairs = [(cupy.empty(nbytes // 2, "u1"), cupy.empty(nbytes // 2, "u1")) for _ in range(SETS)]
-    steps = [lambda a=a, b=b: b.data.copy_from_device_async(a.data, a.nbytes, stream) for a, b in pairs]
-    return on_stream("copy", stream, steps)[0]
+def copies(stream: Any, nbytes: int) -> list[Case]:
+    """Two copies that move as many bytes, counting reads and writes. CUDA's own is slow at some sizes."""
+    pairs = [[cupy.empty(nbytes // 32, "c16") for _ in "ab"] for _ in range(SETS)]
+    by_cuda = [lambda a=a, b=b: b.data.copy_from_device_async(a.data, a.nbytes, stream) for a, b in pairs]
+    count = np.int32(nbytes // 32)
+    by_kernel = [
+        lambda a=a, b=b: COPY((-(-len(a) // 256),), (256,), (a, b, count), stream=stream) for a, b in pairs
+    ]
+    by_kernel[0]()
+    return [on_stream("memcpy", stream, by_cuda)[0], on_stream("copy", stream, by_kernel)[0]]
 
 
 def main() -> None:
@@ -103,9 +115,10 @@ def main() -> None:
             for work in chosen(*size):
                 expected = each(np.ascontiguousarray, work.opencv(work.frame, None))
                 cases = ours(gpu, work, expected) + theirs(npp, stream, work, expected)
-                cases += [copies(stream, work.frame.nbytes + expected.nbytes)] if work.is_per_pixel else []
+                cases += copies(stream, work.frame.nbytes + expected.nbytes) if work.is_per_pixel else []
                 timings = measure(cases, rounds=2, repeats=3, warm_up=1)
                 times = {name: timing.median / SETS / TURNS * 1e6 for name, timing in timings.items()}
+                times["copy"] = min(times.get("copy", 0), times.get("memcpy", 0))
                 ratio, share = (times.get(peer, 0) / times["ours"] for peer in ("NPP", "copy"))
                 ratios += [ratio] if ratio and work.name != CHAIN else []
                 is_met = (ratio or 3) >= (3 if work.name == CHAIN else 0.9) and (share or 1) >= 0.9

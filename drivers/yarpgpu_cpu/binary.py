@@ -73,6 +73,8 @@ class MachineCode(NamedTuple):
     sites: list[RequestSite]
     written: list[int]
     """The offsets of the pointer parameters through which the kernel may write."""
+    waits: bool
+    """A thread may wait for another."""
 
 
 class Global(NamedTuple):

@@ -184,7 +184,7 @@ def test_the_runtime_and_kernels_compile_for_aarch64(compile_on, monkeypatch, tm
         compile_on(device, source)["everything"](
             np.zeros(65, "i4"), sums, np.zeros(192, "u1"), grid=1, block=64
         )
-    assert sums.tolist() == [32, 32] and "@kernel(" in texts[-1]
+    assert sums.tolist() == [32, 32] and any("@kernel(" in text for text in texts)
     for text in texts:
         code = compile_object(text, ("aarch64-unknown-linux-gnu", "cortex-a78", ""))
         assert code[:4] == b"\x7fELF" and int.from_bytes(code[18:20], "little") == 183  # EM_AARCH64

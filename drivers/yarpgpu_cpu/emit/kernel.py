@@ -37,7 +37,9 @@ def emit(
     _KernelWriter(m).write()
     head = "void @kernel(ptr %worker, ptr noalias %spills, i64 %first, i64 %end)"
     sizes = m.lanes, plan.slicing.run, m.spill_bytes, m.window_bytes, m.local_slice_bytes
-    described = MachineCode(b"", *sizes, list(m.windows.values()), m.variables, list(m.sites), plan.written)
+    described = MachineCode(
+        b"", *sizes, list(m.windows.values()), m.variables, list(m.sites), plan.written, bool(plan.waits)
+    )
     return module_text({"kernel": (head, b)}), described
 
 

@@ -59,6 +59,7 @@ class PoolJob(ctypes.Structure):
         "last_window",  # an empty window, which stands for all higher numbers
         "lanes",
         "local_slice_bytes",
+        "in_order",  # its threads may wait for earlier blocks
         "dynamic_shared",
         "grid_x",
         "grid_y",
@@ -77,12 +78,10 @@ class PoolJob(ctypes.Structure):
         ("_pad1", 8),
         "state",
         ("_pad2", 8),
-        "next_block",
-        ("_pad3", 8),
     )
 
 
-JOB_HEAD = struct.Struct("11Q Q 8x 8x 24x")
+JOB_HEAD = struct.Struct("12Q Q 8x 8x 24x")
 """A PoolJob's fields up to `error`, which a launch sets at one stroke. Those after `blocks` become zero."""
 
 
@@ -108,4 +107,7 @@ class PoolWorker(ctypes.Structure):
         "wake",  # a lock that the thread sleeps on
         "sleeping",
         ("_pad", 8),
+        "next_block",  # this and the next are what is left of the worker's share of the grid
+        "end_block",
+        ("_pad1", 8),
     )

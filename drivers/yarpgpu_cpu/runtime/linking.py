@@ -66,5 +66,6 @@ class LoadedKernel:
             len(self.windows) - 1,
             binary.lanes,
             binary.local_slice_bytes,
+            binary.waits,
         )
         """The first fields of a PoolJob, which are the same for all its launches."""

@@ -207,7 +207,10 @@ def interleave(b: IrBuilder, offset: IrValue, lanes: IrValue | int) -> IrValue:
 
 
 def _work(f: _NativeFunction) -> None:
-    """Wake two more workers, and take chunks of blocks until none is left."""
+    """Wake two more workers, and take chunks of blocks: of the worker's own share, and then of the others.
+
+    So a core gets the same rows in each launch, and finds in its cache what the last launch wrote.
+    """
     b, worker, job = f.b, f.worker, f.job
     blocks, chunk = job["blocks"], job["chunk"]
     for child in (1, 2):
@@ -215,12 +218,32 @@ def _work(f: _NativeFunction) -> None:
         needed = b.compare("ult", b.op("mul", index, chunk), blocks)
         with b.when(b.op("and", needed, b.compare("ult", index, job["worker_count"]))):
             _wake(b, StructPointer.element(b, PoolWorker, job.follow("workers"), index))
-    with repeat(b) as only_while:
-        first = job.update("next_block", "add", chunk)
-        only_while(b.op("and", b.compare("ult", first, blocks), b.invert(f.is_set("stop"))))
-        end = b.intrinsic("umin", b.op("add", first, chunk), blocks)
-        arguments = worker.pointer, worker.follow("spills"), first, end
-        b.statement(f"call void {job.follow('kernel').text}({', '.join(map(str, arguments))})")
+    with count(b, constant(I64, 0), job["worker_count"]) as turn:
+        index = b.op("urem", b.op("add", worker["index"], turn), job["worker_count"])
+        owner = StructPointer.element(b, PoolWorker, job.follow("workers"), index)
+        last = owner["end_block"]
+        with repeat(b) as only_while:
+            only_while(b.compare("ult", owner.watch("next_block"), last))
+            first = owner.update("next_block", "add", chunk)
+            only_while(b.op("and", b.compare("ult", first, last), b.invert(f.is_set("stop"))))
+            end = b.intrinsic("umin", b.op("add", first, chunk), last)
+            arguments = worker.pointer, worker.follow("spills"), first, end
+            b.statement(f"call void {job.follow('kernel').text}({', '.join(map(str, arguments))})")
+
+
+def _share_out(f: _NativeFunction) -> None:
+    """Blocks that may wait for one another are all the first worker's share, so they start in order."""
+    b, job = f.b, f.job
+    blocks, chunk, workers = job["blocks"], job["chunk"], job["worker_count"]
+    is_one = b.op("or", b.compare("ne", job["in_order"], 0), b.compare("ule", blocks, workers))
+    chunks = b.op("udiv", b.op("add", blocks, b.op("sub", chunk, 1)), chunk)
+    each = b.select(is_one, chunks, b.op("udiv", b.op("add", chunks, b.op("sub", workers, 1)), workers))
+    share, start = b.op("mul", each, chunk), Cell(b, I64, 0)
+    with count(b, constant(I64, 0), workers) as index:
+        owner = StructPointer.element(b, PoolWorker, job.follow("workers"), index)
+        owner["next_block"] = start.get()
+        start.set(b.intrinsic("umin", b.op("add", start.get(), share), blocks))
+        owner["end_block"] = start.get()
 
 
 def _wake(b: IrBuilder, worker: StructPointer) -> None:
@@ -232,7 +255,6 @@ def _launch(f: _NativeFunction) -> None:
     """The launching thread works too, and then waits only for those helpers that joined in time."""
     b, job = f.b, f.job
     f.worker["next_tick"] = b.op("add", now(b), _TICK_NS)
-    job["next_block"] = 0
     share = b.op("udiv", job["blocks"], b.op("mul", job["worker_count"], _CHUNKS_PER_THREAD))
     # A sweep ends with its chunk, so a chunk is whole rows of the grid where that leaves enough of them.
     share, row = b.intrinsic("umax", share, 1), job["grid_x"]
@@ -240,6 +262,7 @@ def _launch(f: _NativeFunction) -> None:
     chunk = b.select(b.compare("ule", row, b.op("mul", share, 4)), rows, share)
     # With a thread for each block, all blocks run at once. A cooperative launch relies on that.
     job["chunk"] = b.select(b.compare("ule", job["blocks"], job["worker_count"]), 1, chunk)
+    _share_out(f)
     with b.when(b.compare("ugt", job["blocks"], 1)):
         job.update("state", "xchg", layout.OPEN)
         job.update("generation", "add", 1)
