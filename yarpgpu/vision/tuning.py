@@ -57,7 +57,8 @@ def _gpu_tiles(
         elif sink.name == "Histogram":
             yield Tile(16 // source.dtype.itemsize, 4 if result.channels == 1 else 1, (32, 8))
         else:
-            yield Tile(columns, 2 if columns > 1 else 4, (32, 4))
+            is_even = sink.name == "To420" or any(stage.is_even for stage in stages)
+            yield Tile(columns, 2 if is_even or columns == 1 else 1, (32, 4) if is_even else (32, 8))
     yield Tile(1, 4 if sum(stage.kind in ("sample", "shrink") for stage in stages) < 2 else 2, (32, 8))
     yield Tile(1, 1, (32, 8), is_tuned=False)
 

@@ -33,7 +33,8 @@ RARE_CALL = "preserve_mostcc"
 """The calling convention of the runtime. The callee saves the registers, so the hot path need not."""
 
 _CHUNKS_PER_THREAD = 32
-_SPIN_NS = 100_000
+_SPIN_NS = 250_000
+"""Longer than Python takes between two launches of a chain, with cold caches."""
 _TICK_NS = 50_000_000
 
 
