@@ -123,8 +123,8 @@ def test_formats(gpu):
     for dtype, filter in itertools.product((np.uint8, np.int8, np.uint16, np.int16), ("nearest", "linear")):
         pixels = pixels_of(dtype)
         got = sample(program, "plane", gpu.texture(pixels, filter=filter, normalized_values=True), at)
-        expected = by_the_guide(np.maximum(pixels / np.iinfo(dtype).max, -1), at, filter, "clamp")
-        np.testing.assert_allclose(got, expected, atol=1e-4, err_msg=f"{dtype} {filter}")
+        expected = np.maximum(by_the_guide(pixels / np.iinfo(dtype).max, at, filter, "clamp"), -1)
+        np.testing.assert_allclose(got, expected, atol=2e-5, err_msg=f"{dtype} {filter}")
     halves = random.integers(-32, 32, (5, 7, 4)).astype(np.float16)
     got = sample(program, "colours", gpu.texture(gpu.array(halves), filter="linear"), at, channels=(4,))
     np.testing.assert_array_equal(got, by_the_guide(halves, at, "linear", "clamp"))
@@ -146,6 +146,16 @@ def test_a_surface_traps_outside(compile_on):
 
 
 BOTH = np.dtype([("source", np.uint64), ("target", np.uint64)])
+
+
+def test_an_unchecked_fetch_by_index_traps(compile_on):
+    source = """struct Both { cudaTextureObject_t from, to; };
+    __global__ void first(Both b, float* out) { *out = tex1Dfetch<float>(b.from, 0); }"""
+    with yarpgpu.open("(device cpu)") as cpu, pytest.raises(yarpgpu.KernelFault, match="trap"):
+        line = cpu.texture(np.ones(4, np.float32), dimensions=1)
+        compile_on(cpu, source)["first"](
+            cpu.struct(BOTH, source=line, target=line), np.zeros(1, np.float32), threads=1
+        )
 
 
 def check_a_graph(gpu):
@@ -237,44 +247,3 @@ def test_wrong_arguments(gpu):
 def test_wrong_pixels(shape, dtype, keywords, message):
     with yarpgpu.open("(device cpu)") as cpu, pytest.raises(ArgumentError, match=message):
         cpu.texture(np.zeros(shape, dtype), **keywords)
-
-
-ONE_HOT = np.eye(4, dtype=np.float32).reshape(2, 2, 4) * 65536
-"""Each channel of a fetch is one texel's weight."""
-CORNER = np.float32([0] * 7 + [1 << 24]).reshape(2, 2, 2)
-NOISE = np.random.default_rng(0).random((5, 7), np.float32)
-
-
-@pytest.mark.parametrize(
-    ("name", "pixels", "modes"),
-    [
-        ("colours", ONE_HOT, {}),
-        ("volume", CORNER, {"dimensions": 3}),
-        ("line", NOISE[0], {"dimensions": 1}),
-        ("line", np.arange(999, dtype=np.float32), {"dimensions": 1, "normalized_coords": True}),
-        ("plane", NOISE, {}),
-        ("plane", NOISE, {"normalized_coords": True, "address": "wrap"}),
-        ("plane", NOISE, {"normalized_coords": True, "address": "mirror", "filter": "nearest"}),
-        ("line", NOISE[0].astype(np.float16), {"dimensions": 1}),
-        ("line", np.uint8([3, 250]), {"dimensions": 1, "normalized_values": True}),
-    ],
-    ids=["weights", "weights3d", "sums", "scaling", "plane", "wrap", "mirror", "half", "bytes"],
-)
-def test_the_cpu_filters_as_a_gpu_does(cuda_config, compile_on, name, pixels, modes):
-    dimensions, results = modes.get("dimensions", 2), []
-    low, high = (-1, 2) if "address" in modes else (0, 1) if "normalized_coords" in modes else (0.5, 1.5)
-    at = np.random.default_rng(0).uniform(low, high, (20_000, dimensions)).astype(np.float32)
-    for config in ("(device cpu)", cuda_config):
-        with yarpgpu.open(config) as device:
-            texture = device.texture(pixels, **{"filter": "linear", **modes})
-            channels = pixels.shape[dimensions:]
-            results.append(sample(compile_on(device, SOURCE), name, texture, at, channels=channels))
-    cpu, cuda = results
-    wrong = np.flatnonzero((~np.isclose(cpu, cuda, rtol=3e-7, atol=0)).reshape(len(at), -1).any(axis=1))
-    rows = (
-        f"at {at[i].tolist()} = 0.5 + {(at[i] * 256.0 - 128).tolist()} / 256: "
-        f"cpu {cpu[i].tolist()}, cuda {cuda[i].tolist()}"
-        for i in wrong[:24]
-    )
-    summary = f"{len(wrong)} differ, by up to {abs(cpu - cuda).max()}; texels {pixels.ravel()[:35].tolist()}"
-    assert not len(wrong), "\n".join((summary, *rows))

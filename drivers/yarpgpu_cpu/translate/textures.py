@@ -6,43 +6,46 @@ runs, so one variant of a kernel serves every texture.
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Callable
 from dataclasses import fields
+from functools import partial
 from typing import NamedTuple
 
 from yarpgpu.ptx import syntax
 from yarpgpu.ptx.operands import ungroup
 from yarpgpu.ptx.syntax import TYPE_BITS, Instruction
-from yarpgpu_cpu.graph import Atom, BasicBlock, Const, MemoryAccess, Var, const
+from yarpgpu_cpu.graph import Atom, BasicBlock, Const, MemoryAccess, Var
 from yarpgpu_cpu.instructions import Unsupported
 from yarpgpu_cpu.runtime.textures import ADDRESS_MODES, HEADER, TextureHeader
 from yarpgpu_cpu.translate.assembler import Assembler
+from yarpgpu_cpu.translate.filtering import (
+    FRACTION_BITS,
+    WHOLE,
+    ZERO,
+    Corner,
+    blend_floats,
+    blend_integers,
+    choose,
+    real,
+    share_of,
+    weights,
+    widened,
+)
 from yarpgpu_cpu.translate.frames import CallFrame, element_layout
 from yarpgpu_cpu.translate.memory import allow, operands
 
 _GEOMETRIES = ("1d", "2d", "3d")
-_ZERO = Const(32, 0)
-_FRACTION_BITS = 8
-_FARTHEST = 1 << 20
-"""In texels. Further coordinates are outside every texture, and would overflow the fixed-point form."""
+_FARTHEST = 1 << 24
+"""Further coordinates are outside every texture, and a whole number of periods."""
 
 
 class _Tap(NamedTuple):
     """One of the two texels that a coordinate lies between, on one axis."""
 
-    place: Atom
-    weight: Atom
-    """In 256ths. It is 0 on the border."""
-
-
-def _real(number: float) -> Const:
-    return Const(32, int.from_bytes(struct.pack("<f", number), "little"))
-
-
-def _choose(code: Assembler, condition: Atom, yes: Atom, no: Atom) -> Var:
-    holds = condition if condition.bits == 1 else code.compare("ne", condition, 0)
-    return code.value("select", yes.bits, holds, yes, no)
+    offset: Atom
+    """In bytes."""
+    is_border: Atom
+    is_touched: Atom
 
 
 def _header(code: Assembler, handle: Atom) -> TextureHeader[Atom]:
@@ -64,15 +67,19 @@ def _place(
 
 def _fixed_point(code: Assembler, header: TextureHeader[Atom], x: Atom, size: Atom) -> Atom:
     """A coordinate in 256ths of a texel: the nearest from a texel's centre if filtered, else the floor."""
-    periods = code.compute("mul.rn.f32", x, _choose(code, _is(code, header, "mirror"), _real(0.5), _real(1)))
-    whole = code.compute("mul.rn.f32", code.compute("cvt.rmi.f32.f32", periods), header.period)
-    x = _choose(code, header.period, code.compute("sub.rn.f32", x, whole), x)
-    scale = _choose(code, header.is_normalized, code.compute("cvt.rn.f32.u32", size), _real(1))
-    x = code.compute("mul.rn.f32", x, scale)
-    x = code.compute("min.f32", code.compute("max.f32", x, _real(-_FARTHEST)), _real(_FARTHEST))
-    halves = code.compute("cvt.rmi.s32.f32", code.compute("mul.rn.f32", x, _real(2 << _FRACTION_BITS)))
-    centre = _choose(code, header.is_linear, const(32, (1 << _FRACTION_BITS) - 1), _ZERO)
-    return code.binary("ashr", code.binary("sub", halves, centre), 1)
+    times = partial(code.compute, "mul.rn.ftz.f32")
+    x = choose(code, code.compute("setp.nan.f32", x, x), ZERO, x)
+    x = code.compute("min.f32", code.compute("max.f32", x, real(-_FARTHEST)), real(_FARTHEST))
+    x = code.compute("div.rn.f32", code.compute("cvt.rmi.f32.f32", times(x, header.steps)), header.steps)
+    periods = times(x, choose(code, _is(code, header, "mirror"), real(0.5), real(1)))
+    x = code.compute("sub.rn.f32", x, times(code.compute("cvt.rmi.f32.f32", periods), header.period))
+    scale = code.binary("shl", choose(code, header.is_normalized, size, Const(32, 1)), FRACTION_BITS + 1)
+    exact = code.compute("mul.rn.f64", code.compute("cvt.f64.f32", x), code.compute("cvt.rn.f64.s32", scale))
+    halves = code.binary("smax", code.compute("cvt.rmi.s32.f64", exact), -2 * WHOLE.value)
+    centre = choose(code, header.is_linear, Const(32, WHOLE.value - 1), ZERO)
+    fixed = code.binary("ashr", code.binary("sub", halves, centre), 1)
+    last = code.binary("shl", code.binary("sub", size, 1), FRACTION_BITS)
+    return choose(code, _is(code, header, "clamp"), _clamped(code, fixed, last), fixed)
 
 
 def _is(code: Assembler, header: TextureHeader[Atom], mode: str) -> Var:
@@ -83,16 +90,34 @@ def _clamped(code: Assembler, index: Atom, last: Atom) -> Var:
     return code.binary("smax", code.binary("smin", index, last), 0)
 
 
-def _tap(code: Assembler, header: TextureHeader[Atom], index: Atom, weight: Atom, size: Atom) -> _Tap:
-    """Where the texture repeats, `index` is at most one texel outside its first period."""
+def _addressed(code: Assembler, header: TextureHeader[Atom], index: Atom, size: Atom) -> tuple[Atom, Atom]:
+    """The texel that an index stands for, and whether it is the border instead.
+
+    Where the texture repeats, `index` is at most one texel outside its first period.
+    """
     last = code.binary("sub", size, 1)
-    is_inside = code.value("icmp", 1, index, size, detail="ult")
-    wrapped = _choose(code, code.compare("slt", index, 0), last, code.binary("sub", index, size))
+    is_outside = code.value("icmp", 1, index, size, detail="uge")
+    wrapped = choose(code, code.compare("slt", index, 0), last, code.binary("sub", index, size))
     mirrored = code.binary("smin", index, code.binary("sub", code.binary("add", size, last), index))
-    moved = _choose(code, _is(code, header, "mirror"), mirrored, index)
-    moved = _choose(code, is_inside, index, _choose(code, _is(code, header, "wrap"), wrapped, moved))
-    outside = _choose(code, _is(code, header, "border"), _ZERO, weight)
-    return _Tap(_clamped(code, moved, last), _choose(code, is_inside, weight, outside))
+    moved = choose(code, _is(code, header, "mirror"), mirrored, index)
+    moved = choose(code, is_outside, choose(code, _is(code, header, "wrap"), wrapped, moved), index)
+    has_border = code.binary("or", _is(code, header, "border"), _is(code, header, "index"))
+    return _clamped(code, moved, last), code.binary("and", is_outside, has_border)
+
+
+def _axis(
+    code: Assembler, header: TextureHeader[Atom], index: Atom, fraction: Atom, size: Atom, stride: Atom
+) -> list[_Tap]:
+    taps = []
+    for step in (0, 1):
+        is_touched = code.compare("ne", fraction, 0) if step else Const(1, 1)
+        place, is_border = _addressed(code, header, code.binary("add", index, step), size)
+        taps.append(_Tap(code.binary("mul", code.resize(place, 64), stride), is_border, is_touched))
+    return taps
+
+
+def _joined(code: Assembler, a: _Tap, b: _Tap) -> _Tap:
+    return _Tap(*(code.binary(kind, *pair) for kind, *pair in zip(("add", "or", "and"), a, b, strict=True)))
 
 
 def _offset(code: Assembler, header: TextureHeader[Atom], x_bytes: Atom, rest: list[Atom]) -> Atom:
@@ -108,30 +133,32 @@ def _row_bytes(code: Assembler, header: TextureHeader[Atom]) -> Var:
     return code.binary("mul", header.width, code.binary("mul", header.channels, header.channel_bytes))
 
 
-def _channel(code: Assembler, header: TextureHeader[Atom], handle: Atom, offset: Atom, type_: str) -> Atom:
+def _channel(code: Assembler, header: TextureHeader[Atom], handle: Atom, tap: _Tap, number: Atom) -> Var:
     """Loads the word that holds the channel, so that one load serves all formats."""
-    at = code.binary("add", handle, code.binary("and", offset, -4))
+    offset = code.binary("add", tap.offset, code.resize(code.binary("mul", number, header.channel_bytes), 64))
+    at = code.binary("add", code.binary("add", handle, HEADER.size), code.binary("and", offset, -4))
     word = code.value("load", 32, at, detail=MemoryAccess("global", 4))
     unused = code.binary("sub", Const(32, 32), code.binary("shl", header.channel_bytes, 3))
     below = code.binary("shl", code.binary("and", code.resize(offset, 32), 3), 3)
     top = code.compute("shl.b32", word, code.binary("sub", unused, below))
-    value = _choose(code, header.is_signed, *(code.compute(f"shr.{t}", top, unused) for t in ("s32", "u32")))
-    if type_ != "f32":
-        return value
-    result, done, not_half = Var(32, "channel"), BasicBlock(), BasicBlock()
-    code.move(result, value)
-    code.branch(code.compare("eq", header.is_half, 0), not_half)
-    code.move(result, code.compute("cvt.f32.f16", code.resize(value, 16)))
-    code.enter(not_half)
-    code.branch(code.compare("eq", header.full_scale, 0), done)
-    share = code.compute("div.rn.f32", code.compute("cvt.rn.f32.s32", value), header.full_scale)
-    code.move(result, code.compute("max.f32", share, _real(-1)))
+    value = choose(code, header.is_signed, *(code.compute(f"shr.{t}", top, unused) for t in ("s32", "u32")))
+    return choose(code, tap.is_border, ZERO, value)
+
+
+def _either(code: Assembler, word: Atom, yes: Callable[[], Atom], no: Callable[[], Atom]) -> Var:
+    """As `choose`, but only one side runs."""
+    result, otherwise, done = Var(32, "chosen"), BasicBlock(), BasicBlock()
+    code.branch(code.compare("eq", word, 0), otherwise)
+    code.move(result, yes())
+    code.block.jump(done)
+    code.block = otherwise
+    code.move(result, no())
     code.enter(done)
     return result
 
 
 def _fetch(frame: CallFrame, instruction: Instruction) -> None:
-    """A loop over the texels that have a share: one, or with a linear filter two for each axis."""
+    """A loop over the channels. Each reads one texel, or with a linear filter two for each axis."""
     code, modifiers = frame.code, instruction.modifiers
     allow(instruction, *_GEOMETRIES, "v4", "f32", "s32", "u32", "base", "level")
     types = [modifier for modifier in modifiers if modifier in TYPE_BITS]
@@ -140,45 +167,52 @@ def _fetch(frame: CallFrame, instruction: Instruction) -> None:
     # A texture has no mipmaps, so every level is the first.
     destination, place, *_ = operands(instruction, 2 + ("level" in modifiers))
     handle, coordinates = _place(frame, instruction, place, types[1])
-    header, one = _header(code, handle), Const(32, 1 << _FRACTION_BITS)
-    is_linear = header.is_linear if types == ["f32", "f32"] else _ZERO
-    code.count(300)
-    axes = []
+    header = _header(code, handle)
+    if types[1] == "s32" and len(coordinates) == 1:
+        fine = BasicBlock()
+        code.branch(_is(code, header, "index"), fine)
+        code.fault("trap")  # A GPU would read zeros, and the core cannot check a texture in a struct.
+        code.block = fine
+    code.count(200 + (100 << len(coordinates)))
+    stride = code.resize(code.binary("mul", header.channels, header.channel_bytes), 64)
+    taps: list[_Tap] = []
+    fractions: list[Atom] = []
     for x, size in zip(coordinates, (header.width, header.height, header.depth), strict=False):
         index: Atom = x
-        fraction: Atom = _ZERO
+        fraction: Atom = ZERO
         if types[1] == "f32":
             fixed = _fixed_point(code, header, x, size)
-            index = code.binary("ashr", fixed, _FRACTION_BITS)
-            fraction = _choose(code, is_linear, code.binary("and", fixed, one.value - 1), _ZERO)
-        first = _tap(code, header, index, code.binary("sub", one, fraction), size)
-        axes.append((first, _tap(code, header, code.binary("add", index, 1), fraction, size)))
+            index, fraction = (
+                code.binary("ashr", fixed, FRACTION_BITS),
+                code.binary("and", fixed, WHOLE.value - 1),
+            )
+        pair = _axis(code, header, index, fraction, size, stride)
+        taps = [_joined(code, tap, new) for new in pair for tap in taps] or pair
+        fractions.append(fraction)
+        stride = code.binary("mul", stride, code.resize(size, 64))
 
-    totals, corner = [Var(32, "texel") for _ in range(4)], Var(32, "corner")
-    for register in (*totals, corner):
-        code.move(register, _ZERO)
-    again, following = BasicBlock(), BasicBlock()
+    totals, number, again = [Var(32, "texel") for _ in range(4)], Var(32, "channel"), BasicBlock()
+    for register in (*totals, number):
+        code.move(register, ZERO)
     code.enter(again)
-    places: list[Atom] = []
-    weight: Atom = Const(32, 1)
-    for axis, (first, second) in enumerate(axes):
-        is_second = code.binary("and", corner, 1 << axis)
-        places.append(_choose(code, is_second, second.place, first.place))
-        weight = code.binary("mul", weight, _choose(code, is_second, second.weight, first.weight))
-    share = code.compute("mul.rn.f32", code.compute("cvt.rn.f32.s32", weight), _real(one.value ** -len(axes)))
-    x_bytes = code.binary("mul", places[0], code.binary("mul", header.channels, header.channel_bytes))
-    offset = _offset(code, header, x_bytes, places[1:])
-    for number, total in enumerate(totals):
-        if number in (1, 2):
-            code.branch(code.compare("eq", header.channels, number), following)
-        value = _channel(code, header, handle, offset, types[0])
-        value = _choose(code, is_linear, code.compute("fma.rn.f32", share, value, total), value)
-        code.move(total, _choose(code, weight, value, total))
-        offset = code.binary("add", offset, code.resize(header.channel_bytes, 64))
-    code.enter(following)
-    code.move(corner, code.binary("add", corner, 1))
-    corners = code.binary("shl", is_linear, len(axes))
-    code.branch(code.value("icmp", 1, corner, corners, detail="ult"), again)
+    value = first = _channel(code, header, handle, taps[0], number)
+
+    def nearest() -> Var:
+        share = partial(share_of, code, first, header.full_scale)
+        return _either(code, header.full_scale, share, partial(widened, code, header, first))
+
+    def linear() -> Var:
+        values = first, *(_channel(code, header, handle, tap, number) for tap in taps[1:])
+        corners = list(map(Corner, values, weights(code, fractions), (tap.is_touched for tap in taps)))
+        blends = (partial(blend, code, header, corners) for blend in (blend_integers, blend_floats))
+        return _either(code, header.full_scale, *blends)
+
+    if types[0] == "f32":
+        value = _either(code, header.is_linear, linear, nearest) if types[1] == "f32" else nearest()
+    for each, total in enumerate(totals):
+        code.move(total, choose(code, code.compare("eq", number, each), value, total))
+    code.move(number, code.binary("add", number, 1))
+    code.branch(code.value("icmp", 1, number, header.channels, detail="ult"), again)
     frame.write_all(destination, totals, (types[0],) * 4)
 
 
@@ -207,7 +241,7 @@ def _surface(frame: CallFrame, instruction: Instruction) -> None:
     elif "clamp" not in modifiers:
         fine = BasicBlock()
         code.branch(code.binary("xor", is_outside, 1), fine)
-        code.fault("surface", *(*coordinates, _ZERO, _ZERO)[:3])
+        code.fault("surface", *(*coordinates, ZERO, ZERO)[:3])
         code.block = fine
     at = code.binary("add", handle, _offset(code, header, inside[0], inside[1:]))
     if stores:
