@@ -236,6 +236,4 @@ def _value(name: str, text: str, folder: Path) -> Any:
         return Calibration.read(_path(value, folder))
     if isinstance(value, str) and value.lower().endswith(".npy"):
         return read_image(_path(value, folder), None)
-    if name in ("full_range", "by_class") and value not in (True, False):
-        raise ArgumentError(f"{name} is {text!r}; pass True or False")
     return value

@@ -5,6 +5,7 @@ import functools
 import gc
 import operator
 import os
+import pickle
 import random
 import weakref
 
@@ -224,6 +225,18 @@ def test_tables_go_to_the_device_once_and_never_go_stale(gpu):
         result = gpu.execute(remap, frame)
     assert meter.uploaded == 0
     np.testing.assert_array_equal(result.numpy(), FRAME)
+
+
+def test_a_pickled_chain_needs_none_of_its_files(gpu, tmp_path):
+    path, own = tmp_path / "camera.yaml", camera(48, 32)
+    file = cv2.FileStorage(str(path), cv2.FILE_STORAGE_WRITE)
+    file.write("camera_matrix", own.matrix)
+    file.write("distortion_coefficients", own.distortion)
+    file.release()
+    packed = pickle.dumps(vision.undistort(path) | vision.flip(0))
+    path.unlink()
+    expected = gpu.execute(vision.undistort(own), FRAME)[::-1]
+    np.testing.assert_array_equal(gpu.execute(pickle.loads(packed), FRAME), expected)
 
 
 def test_an_operation_keeps_no_device_alive():

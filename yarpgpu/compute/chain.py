@@ -232,9 +232,15 @@ def _input(session: Session, operation: Operation, number: int, image: Any) -> A
     )
     if frames.is_pillow(image):
         return frames.picture(image, wanted)
-    if (given := type_of(image)) and wanted in PIXEL_TYPES and given.encoding != PIXEL_TYPES[wanted].encoding:
+    given, named = type_of(image), PIXEL_TYPES.get(wanted)
+    # A gray image may be the carrier of a mosaic, or of 4:2:0.
+    if (
+        given
+        and given.encoding != "mono"
+        and (given.encoding != named.encoding if named else given.is_yuv or given.is_bayer)
+    ):
         raise ArgumentError(
-            f"{place} is {given.name}, not {wanted}; start with vision.convert({given.name!r}, ...)"
+            f"{place} is {given.name}, which it does not take; start with vision.convert({given.name!r}, ...)"
         )
     return frames.as_frame(session, image, place)
 

@@ -6,6 +6,7 @@ import copy
 import functools
 import inspect
 import itertools
+import operator
 import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, ParamSpec, TypeVar
@@ -22,6 +23,7 @@ from yarpgpu.compute.memory.array import DeviceArray, allocate
 from yarpgpu.compute.session.session import Session
 from yarpgpu.errors import ArgumentError, ProgramError
 from yarpgpu.vision import tuning
+from yarpgpu.vision.calibration import Calibration
 from yarpgpu.vision.fusing import Placing, kernels_for
 from yarpgpu.vision.running import Schedule, in_memory, machine_of, usable_on
 from yarpgpu.vision.stages import KitKernel, Store, Value, Work
@@ -50,17 +52,27 @@ def tunable(make: Callable[_P, _O]) -> Callable[_P, _O]:
 
     @functools.wraps(make)
     def remembering(*arguments: _P.args, **keywords: _P.kwargs) -> _O:
-        operation, given = make(*arguments, **keywords), inspect.signature(make).bind(*arguments, **keywords)
+        given = inspect.signature(make).bind(*arguments, **keywords)
         given.apply_defaults()
+        own = {name: _kept(name, value) for name, value in given.arguments.items()}
+        operation = make(**own)  # type: ignore[call-arg]
         assert isinstance(operation, KitOperation)
         (step,) = operation._steps
-        own: dict[str, Any] = {
-            k: copy.deepcopy(v) if isinstance(v, np.ndarray | list) else v for k, v in given.arguments.items()
-        }
         operation._steps = (step._replace(maker=functools.partial(remembering, **own)),)
         return operation
 
     return remembering
+
+
+def _kept(name: str, value: Any) -> Any:
+    """An argument as it is now, whatever becomes of its array or its file."""
+    if name == "calibration":
+        return Calibration.of(value)
+    return copy.deepcopy(value) if isinstance(value, np.ndarray | list) else value
+
+
+def _remade(*makers: Callable[[], Operation]) -> Operation:
+    return functools.reduce(operator.or_, (make() for make in makers))
 
 
 class KitOperation(Operation):
@@ -80,11 +92,8 @@ class KitOperation(Operation):
         self._schedules: weakref.WeakKeyDictionary[Device, dict[Any, Schedule]] = weakref.WeakKeyDictionary()
         self._results: dict[tuple[Layout, ...], list[Layout]] = {}
 
-    def __getstate__(self) -> tuple[Any, ...]:
-        return self._steps
-
-    def __setstate__(self, steps: tuple[Any, ...]) -> None:
-        KitOperation.__init__(self, *steps)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _remade, tuple(step.maker for step in self._steps)
 
     def steps(self) -> list[tuple[Operation, functools.partial[Any] | None]]:
         """Each step as an operation of its own, with the call that made it."""
