@@ -113,7 +113,8 @@ def test_a_slow_reader_bounds_what_is_taken_in(kernel, run, count):
     events = (taken.append(number) or (number, count) for number in range(400))
     run(flow.SubEvents(kernel, IN, OUT, split=rows, batch=20), events, take)
     assert len(leads) == 400
-    assert max(leads) <= 3 * 20 + 1
+    # A batch in each of two links, one that is being filled, and one burst of events taken from the first link.
+    assert max(leads) <= 4 * 20 + 1
 
 
 def test_an_error_comes_after_the_earlier_results(device, kernel):

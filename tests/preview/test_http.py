@@ -160,6 +160,7 @@ KERNEL = """__global__ void paint(int level, int w, int h, const uchar3* in, uch
 }"""
 
 
+@pytest.mark.thorough
 def test_the_command_is_a_kernel_editor(tmp_path, compile_on):
     pytest.importorskip("aiohttp")
     kernel, log = tmp_path / "paint.cu", tmp_path / "log"

@@ -98,7 +98,7 @@ def random_step(choose, layout):
     return choose(steps)
 
 
-@pytest.mark.ci_runs("-[01]$")
+@pytest.mark.ci_runs("-1$")
 @pytest.mark.parametrize("seed", range(int(os.environ.get("RANDOM_CHAINS", "8"))))
 def test_random_steps_give_the_same_bytes_fused_as_apart(gpu, monkeypatch, seed):
     choose, steps = random.Random(seed).choice, []

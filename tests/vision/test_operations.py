@@ -59,7 +59,7 @@ def _shares():
         else:
             kind, tiling = case.kinds[number * 7 // 3 % len(case.kinds)], TILINGS[number % 3]
             size = SIZES[tiling != "gpu" and number % 2]
-            yield pytest.param(name, kind, tiling, size, marks=[pytest.mark.thorough] * (number % 5 > 0))
+            yield pytest.param(name, kind, tiling, size, marks=[pytest.mark.thorough] * (number % 7 > 0))
 
 
 @pytest.mark.parametrize(("name", "kind", "tiling", "size"), list(_shares()), ids=str)

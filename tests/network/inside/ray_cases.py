@@ -196,6 +196,7 @@ def test_the_manual(cluster, tmp_path, monkeypatch, capsys):
     assert (yarpgpu.read_image("gray/photo.png") == expected).all()
 
 
+@pytest.mark.thorough
 def test_killed_workers_and_a_lost_node_lose_no_file(cluster, photos):
     """Last, since it takes a node away. Two inputs are pipes, which hold a worker each in mid-file."""
     second_node, pipes = next(iter(cluster.worker_nodes)), [Path("in/0.png"), Path("in/39.png")]

@@ -8,7 +8,7 @@ import yarp
 from compute.pictures import MIRROR, declare
 
 import yarpgpu
-from yarpgpu import ArgumentError, IGPUDevice, PolyDriver, flow
+from yarpgpu import ArgumentError, IGPUDevice, PolyDriver, flow, vision
 from yarpgpu.media.yarp_images import view
 
 WIDTHS = [5, 219, 321]
@@ -146,7 +146,6 @@ def test_refusals_leave_out_alone(cpu):
     bgr.resize(5, 4)
     for images, message in [
         ([yarp.ImageRgb()], "the input is an empty yarp.ImageRgb"),
-        ([bgr], "YARP image of bgr pixels, but bw declares rgb"),
         ([mono_image(yarp.ImageMono, noise(5)[..., 0])], "bw declares rgb"),
         ([image, small], r"out is uint8 with shape \(4, 5, 3\)"),
         ([image, wrong], "out is a yarp.ImageFloat.*pass a yarp.ImageRgb"),
@@ -155,6 +154,20 @@ def test_refusals_leave_out_alone(cpu):
             cpu.execute(bw, *images)
     assert np.array_equal(rgb_pixels(small), noise(5))
     assert wrong.width() == 0
+    with pytest.raises(ArgumentError, match="YARP image of bgr pixels, but pass-red declares rgb"):
+        cpu.execute(cpu.load("pass-red"), bgr)
+
+
+def test_the_kit_keeps_an_images_order_and_refuses_a_mosaic(cpu):
+    bgr, rgb, mosaic = yarp.FlexImage(), yarp.ImageRgb(), yarp.FlexImage()
+    bgr.setPixelCode(yarp.VOCAB_PIXEL_BGR)
+    bgr.copy(rgb_image(noise(7)))
+    rgb.copy(cpu.execute(vision.flip(0) | cpu.load("copy"), bgr))
+    assert np.array_equal(rgb_pixels(rgb), noise(7)[::-1])
+    mosaic.setPixelCode(yarp.VOCAB_PIXEL_ENCODING_BAYER_RGGB8)
+    mosaic.resize(8, 4)
+    with pytest.raises(ArgumentError, match="is bayer_rggb, which it does not take"):
+        cpu.execute(vision.flip(0), mosaic)
 
 
 def test_a_bgr_image_gives_a_bgr_result(cpu, tmp_path):

@@ -254,14 +254,16 @@ def test_a_sink_stamps_other_frames_and_sends_all_before_it_closes(cpu, port):
 
 def test_a_stopped_source_passes_on_the_images_that_have_arrived(cpu, port):
     source, seen, go = PortSource("/rest", strict=True), [], threading.Event()
-    pipe = flow.Pipeline(cpu, slots=1)
+    pipe, taken, pass_on = flow.Pipeline(cpu, slots=1), [], source._pass_on
+    source._pass_on = lambda received: (taken.append(received), pass_on(received))
     pipe.sink(lambda frame: seen.append(go.wait() and frame.sequence), pipe.add(source))
     with pipe:
         camera = port(to="/rest")
         for _ in range(5):
             camera.prepare().resize(8, 8)
             camera.write(True)
-        wait_until(lambda: len(source._port._waiting) == 3)  # One is in the slot, and one waits for that.
+        # One is in the slot, and one waits for that.
+        wait_until(lambda: (len(taken), len(source._port._waiting)) == (2, 3))
         pipe.stop()
         go.set()
     assert seen == [0, 1, 2, 3, 4]
