@@ -113,7 +113,7 @@ def test_a_slow_reader_bounds_what_is_taken_in(kernel, run, count):
     events = (taken.append(number) or (number, count) for number in range(400))
     run(flow.SubEvents(kernel, IN, OUT, split=rows, batch=20), events, take)
     assert len(leads) == 400
-    # A batch in each of two links, one that is being filled, and one burst of events taken from the first link.
+    # A batch in each of two links, one being filled, and a burst of events taken from the first link.
     assert max(leads) <= 4 * 20 + 1
 
 
