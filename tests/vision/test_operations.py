@@ -4,6 +4,7 @@
 gpu_hashes.txt is such a file, sorted. `WHOLE_KIT=1` tries every pixel type and tiling on the cpu driver too.
 """
 
+import itertools
 import os
 import zlib
 from pathlib import Path
@@ -15,7 +16,8 @@ from vision.kit_cases import CASES, assert_close, frame_for, tiled_as
 from yarpgpu.progs import build
 
 import yarpgpu
-from yarpgpu.vision import library
+from yarpgpu.compute.chain import layout_of
+from yarpgpu.vision import library, tuning
 
 # The first has aligned rows and whole tiles, and the second neither.
 SIZES = (96, 48), (37, 29)
@@ -120,3 +122,15 @@ def test_frames_smaller_than_a_filter_or_a_tile(gpu, name):
 
 def test_the_precompiled_kernels_are_those_of_the_headers():
     assert {*map(library.key_of, build.sources())} == library.precompiled().keys(), "run `make progs`"
+
+
+@pytest.mark.parametrize("machine", [tuning.GPU, tuning.CPU], ids=["gpu", "cpu"])
+def test_every_case_has_a_way_that_needs_no_compiler(machine):
+    def is_precompiled(text):
+        return library.key_of(text) in library.precompiled()
+
+    for name, case in CASES.items():
+        for kind, size in itertools.product(case.kinds, SIZES):
+            frame, size = frame_for(name, kind, *size)
+            *_, kernels = case.make(*size).plan([layout_of(frame)], machine, usable=is_precompiled)
+            assert all(is_precompiled(kernel.text) for kernel in kernels), (name, kind)
