@@ -57,6 +57,13 @@ def test_two_nv12_frames(gpu, build):
         gpu.execute(differ, a, a[:34])
 
 
+def test_the_configs_type_describes_only_a_chains_first_program(device_config):
+    nv12 = noise(51, 70)
+    with yarpgpu.open(f"{device_config} (type nv12)") as gpu:
+        unpack, copy = gpu.compile(UNPACK), gpu.load("copy")
+        assert_array_equal(gpu.execute(unpack | copy, nv12), unpacked(nv12))
+
+
 def test_the_config_names_the_type_and_the_step(device_config, tmp_path):
     (tmp_path / "unpack.cu").write_text(UNPACK)
     rows = noise(51, 80)

@@ -440,3 +440,11 @@ def test_a_frame_that_does_not_suit_is_refused(gpu, step, frame, message):
 def test_an_out_of_another_shape_is_refused(gpu):
     with pytest.raises(ArgumentError, match=r"out is uint8 with shape \(32, 48, 3\), but .* \(48, 32, 3\)"):
         gpu.execute(vision.rotate(90), FRAME, out=FRAME.copy())
+
+
+def test_the_kit_compiles_only_with_the_devices_compiler(monkeypatch):
+    asked, available = [], compilers.available
+    monkeypatch.setattr(compilers, "available", lambda *a, **k: asked.append(a) or available(*a, **k))
+    with yarpgpu.open("(device cpu) (compiler nvrtc)") as gpu:
+        np.testing.assert_array_equal(gpu.execute(vision.flip(1), FRAME[..., :2]), FRAME[:, ::-1, :2])
+    assert set(asked) == {("nvrtc",)}

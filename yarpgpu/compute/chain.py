@@ -88,6 +88,10 @@ class Operation(ABC):
     def parts(self) -> tuple[Operation, ...]:
         return (self,)
 
+    def following(self) -> Operation:
+        """This part, for a place after another."""
+        return self
+
     def before(self, other: Operation) -> tuple[Operation, ...]:
         """The two as parts of a chain. An operation may merge with its like."""
         return self, other
@@ -96,7 +100,7 @@ class Operation(ABC):
         if not isinstance(other, Operation):
             return NotImplemented
         (*earlier, last), (first, *later) = self.parts(), other.parts()
-        parts = (*earlier, *last.before(first), *later)
+        parts = (*earlier, *last.before(first.following()), *later)
         return Chain(parts) if len(parts) > 1 else parts[0]
 
     def __repr__(self) -> str:

@@ -6,7 +6,6 @@ import math
 import os
 import threading
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
@@ -66,8 +65,8 @@ class IGPUDevice:
     def __init__(self, driver: FullDriver, name: str, config: Property) -> None:
         """Takes over an open driver, and closes it in the end."""
         self._settings = Settings.from_config(config)
-        self._target = replace(driver.capabilities.target, compiler=chosen_compiler(config))
-        self._session = Session(driver, name, checks=wants_checks(config))
+        compiler = chosen_compiler(config)
+        self._session = Session(driver, name, checks=wants_checks(config), compiler=compiler)
         self._repeats: WeakKeyDictionary[Operation, tuple[Settings, Launch | None]] = WeakKeyDictionary()
 
     @property
@@ -132,7 +131,7 @@ class IGPUDevice:
         CUDA source with `#include MACRO` is compiled at each load; OpenCL C and GLSL do not follow that form.
         """
         compiler = compiler_of(self._session)
-        recipe = Recipe(self._target, defines, fmad, include_dirs, compiler, options, self.name)
+        recipe = Recipe(self._session.target, defines, fmad, include_dirs, compiler, options, self.name)
         return self._program(lambda inputs: recipe.load(name, inputs))
 
     def compile(
@@ -146,7 +145,7 @@ class IGPUDevice:
     ) -> Program:
         """As `load`, for source that is in a string."""
         compiler = compiler_of(self._session)
-        recipe = Recipe(self._target, defines, fmad, include_dirs, compiler, options, self.name)
+        recipe = Recipe(self._session.target, defines, fmad, include_dirs, compiler, options, self.name)
         return self._program(lambda inputs: recipe.compile(text, inputs))
 
     def setargument(self, prog: Program, *name_and_value: Any) -> None:
@@ -388,7 +387,7 @@ class IGPUDevice:
             return allocate(self._session, parse_shape(shape, place), parse_dtype(dtype, place))
 
     def _program(self, read: Callable[[Inputs], Executable]) -> Program:
-        return Program(ProgramState(LiveCode(self._session, self._target, read), lambda: self._settings))
+        return Program(ProgramState(LiveCode(self._session, read), lambda: self._settings))
 
     def _check_program(self, program: object, place: str) -> ProgramState:
         self._session.check_open()

@@ -197,10 +197,10 @@ class Program:
 
     def __or__(self, other: object) -> Operation:
         """A chain: `other`, a program or an operation of `yarpgpu.vision`, runs on this one's results."""
-        return _Link(self).__or__(_Link(other) if isinstance(other, Program) else other)
+        return _Chained(self).__or__(_follower(other) if isinstance(other, Program) else other)
 
     def __ror__(self, other: object) -> Operation:
-        return other | _Link(self) if isinstance(other, Operation) else NotImplemented
+        return other | _follower(self) if isinstance(other, Operation) else NotImplemented
 
     def __repr__(self) -> str:
         return f"<Program {self.name} on {self._session.name}>"
@@ -217,18 +217,26 @@ def parts_of(work: AnyProgram) -> list[AnyProgram]:
     """The programs and the other operations that it runs, in order."""
     if isinstance(work, Program):
         return [work]
-    return [part._program if isinstance(part, _Link) else part for part in work.parts()]
+    return [part._program if isinstance(part, _Chained) else part for part in work.parts()]
 
 
-class _Link(Operation):
-    """A program in a chain. The device's `w`, `h` and `type` describe the chain's input, and not its own."""
+def _follower(program: Program) -> Operation:
+    """The device's `w`, `h` and `type` describe a chain's input, and so not a later program's."""
+    state, unset = state_of(program).bound(), Settings()
+    state.settings = lambda: unset
+    return _Chained(Program(state))
+
+
+class _Chained(Operation):
+    """A program in a chain."""
 
     def __init__(self, program: Program) -> None:
-        state, unset = state_of(program).bound(), Settings()
-        state.settings = lambda: unset
-        self._program = Program(state)
+        self._program = program
         self.name, self.input_type, self.input_count = program.name, program.input_type, program.input_count
-        self.output_count = len(state.fragment.roles.outputs)
+        self.output_count = len(state_of(program).fragment.roles.outputs)
+
+    def following(self) -> Operation:
+        return _follower(self._program)
 
     @property
     def fills_output(self) -> bool:  # type: ignore[override]

@@ -35,18 +35,18 @@ _tables = weakref.WeakKeyDictionary()
 
 
 def machine_of(session: Session) -> tuning.Machine:
-    return tuning.GPU if gpu_of(session.capabilities.target) else tuning.CPU
+    return tuning.GPU if gpu_of(session.target) else tuning.CPU
 
 
 def usable_on(session: Session) -> Callable[[str], bool]:
-    if CUDA.name not in session.capabilities.target.languages:
+    if CUDA.name not in session.target.languages:
         raise ProgramError(f"the camera kit is CUDA code, which {session.name} does not run; use cuda or cpu")
 
     @cache
     def can_compile() -> bool:
         from yarpgpu.program import compilers
 
-        return next(compilers.available(), None) is not None
+        return next(compilers.available(session.target.compiler), None) is not None
 
     return lambda text: library.key_of(text) in library.precompiled() or can_compile()
 
@@ -186,7 +186,7 @@ def _entry(gpu: Device, session: Session, text: str) -> Entry:
     if text not in entries:
         ptx = library.precompiled().get(library.key_of(text))
         # The precompiled code was built without fused operations too, but PTX takes no options.
-        recipe = Recipe(session.capabilities.target, fmad=bool(ptx), device=session.name)
+        recipe = Recipe(session.target, fmad=bool(ptx), device=session.name)
         executable = recipe.compile(ptx.decode() if ptx else text)
         entry = Entry(LoadedModule(session, executable), executable.kernels[0])
         entry.check = None  # The tests run a GPU's kernels on the cpu driver too, which checks every access.

@@ -20,7 +20,7 @@ from yarpgpu.compute.launch.entry import Entry, signature_of
 from yarpgpu.compute.launch.kernel import Kernel, Launcher, launcher_of
 from yarpgpu.compute.session.module import LoadedModule
 from yarpgpu.compute.session.session import Session
-from yarpgpu.contract import KernelInfo, Target
+from yarpgpu.contract import KernelInfo
 from yarpgpu.contract.text import Compiled, SourceText
 from yarpgpu.errors import Error, ProgramError
 from yarpgpu.program.executable import Executable
@@ -64,11 +64,11 @@ class Edit(NamedTuple):
 
 
 class LiveCode:
-    def __init__(self, session: Session, target: Target, read: Callable[[Inputs], Executable]) -> None:
+    def __init__(self, session: Session, read: Callable[[Inputs], Executable]) -> None:
         session.check_open()
         self.session = session
         self._read = read
-        self._target = target
+        self._target = session.target
         self.inputs = Inputs()
         """The files as the last attempt to load found them."""
         self.revision = Revision.of(read(self.inputs), self._target)

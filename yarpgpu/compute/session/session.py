@@ -9,6 +9,7 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -52,12 +53,16 @@ class Session:
     The driver is closed by `close`, or else when nothing refers to the session, or else at exit.
     """
 
-    def __init__(self, driver: FullDriver, name: str, *, checks: bool = True) -> None:
+    def __init__(
+        self, driver: FullDriver, name: str, *, checks: bool = True, compiler: str | None = None
+    ) -> None:
         self.driver = driver
         self.checks = checks
         """Whether kernels' accesses are to be checked, where the driver does not do so by itself."""
         self.name = name
         self.capabilities = driver.capabilities
+        self.target = replace(driver.capabilities.target, compiler=compiler)
+        """What code is compiled for, and with."""
         self.maps_frames = driver.capabilities.host_is_device and not provides(driver, "round_trip")
         """Whether `execute` maps host frames by itself. A driver's own `round_trip` is faster."""
         relieve = partial(_relieve, weakref.ref(self))
