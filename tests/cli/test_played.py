@@ -250,3 +250,27 @@ def test_a_pipeline_file_with_bags_tables_and_functions(bag, compiler):
     }.items():
         Path("p/p.ini").write_text(PIPELINE.replace("mine.py:green", name))
         assert problem in run("p/p.ini", device=None, status=1)
+
+
+def test_several_inputs_pair_as_they_do_in_a_plain_run():
+    for name, order in {"early.npy": IMAGES[:3], "late.npy": IMAGES[1:]}.items():
+        np.save(name, np.stack(order))
+    run("motion", "early.npy", "late.npy", "-o", "pages/", "--trace", "run.json")
+    equal(stored("pages"), [motion(*pair) for pair in itertools.pairwise(IMAGES)])
+    for folder, numbers in {"a": (0, 1, 2), "b": (0, 2, 3)}.items():
+        Path(folder).mkdir()
+        for number in numbers:
+            cv2.imwrite(f"{folder}/{number}.png", IMAGES[number][..., ::-1])
+    traced = "-o", "out/", "--trace", "run.json"
+    assert "a/1.png would be paired with b/2.png" in run("motion", "a", "b", *traced, status=1)
+    assert "must follow one recording" in run("motion", "a/0.png", "b", *traced, status=1)
+    run("motion", "a", *traced, "--frames", "1")
+    equal(stored("out"), [motion(*IMAGES[:2])])
+
+
+def test_a_folder_of_images_stays_one_with_a_bag_in_it():
+    Path("in").mkdir()
+    Path("in/earlier.mcap").touch()
+    cv2.imwrite("in/photo.png", IMAGES[0][..., ::-1])
+    run("bw", "in", "-o", "out/")
+    equal(pixels_of(Path("out/photo.png")), gray(IMAGES[0]))

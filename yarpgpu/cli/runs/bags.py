@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from yarpgpu.errors import ArgumentError
+from yarpgpu.media import files
 
 if TYPE_CHECKING:
     from yarpgpu.ros import BagSource
@@ -19,11 +20,22 @@ STORAGES = {"mcap": "mcap", "db3": "sqlite3"}
 
 
 def is_bag(path: Path) -> bool:
-    """A folder may have lost its metadata.yaml, and a folder of images may have one."""
+    """A bag's folder may have lost its metadata.yaml. A folder of pictures may have one, or a bag's file."""
     if path.is_dir():
         with contextlib.suppress(OSError):
-            return any(each.suffix in SUFFIXES[1:] for each in path.iterdir())
+            held = list(path.iterdir())
+            return any(each.suffix in SUFFIXES[1:] for each in held) and (
+                path / "metadata.yaml" in held or not any(map(_is_footage, held))
+            )
     return path.name.endswith((*SUFFIXES, ".bag.active"))
+
+
+def _is_footage(path: Path) -> bool:
+    return files.is_video(path) or path.suffix.lower() in {
+        ".npy",
+        *files.RAW_SUFFIXES,
+        *files.image_suffixes(),
+    }
 
 
 def is_output(name: str, kind: str | None) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -91,12 +92,23 @@ def _is_still(path: Path) -> bool:
     return not (path.is_dir() or files.is_video(path) or files.is_raw(path) or bags.is_bag(path))
 
 
+def _check_names(folders: Sequence[Path]) -> None:
+    """A pipeline pairs images by their places in the folders, and the command promises to go by name."""
+    for group in itertools.zip_longest(*map(files.frames_in, folders)):
+        if len({each and each.stem for each in group}) > 1:
+            found = (str(each or f"the end of {folder}") for each, folder in zip(group, folders, strict=True))
+            raise ArgumentError(
+                f"{' would be paired with '.join(found)}; to be played, folders must hold the same names"
+            )
+
+
 class _Player:
     def __init__(self, pipe: flow.Pipeline, recipe: Recipe, chosen: Choices, failures: Failures) -> None:
         self._pipe, self._recipe, self._chosen, self._failures = pipe, recipe, chosen, failures
         self._sources: list[Node] = []
         self._inputs: dict[object, Path] = {}
         self._join: dict[str, Any] = {}
+        self._frames = chosen.frames
 
     def add_sources(self, inputs: Sequence[Path]) -> None:
         recipe, count, topics = self._recipe, self._recipe.input_count, [*self._chosen.topics]
@@ -111,18 +123,24 @@ class _Player:
                 f"{recipe.name} has {count} input{'s' * (count > 1)}, and got {len(inputs)}; give each one "
                 "video, folder, image or bag, or one --topic"
             )
-        readers = readers_for(recipe, self._chosen.raw)
+        if len(folders := [path for path in inputs if path.is_dir() and path not in found]) > 1:
+            _check_names(folders)
+        if self._chosen.frames and len(inputs) < count:  # --frames counts results, and the first needs two.
+            self._frames = self._chosen.frames + 1
+        readers, singles = readers_for(recipe, self._chosen.raw), []
         for number, (path, reader) in enumerate(zip(inputs, readers, strict=False)):
             if not (path.exists() or files.is_camera(path)):
                 raise ImageError(f"cannot read {path}: it does not exist; check the path")
             name, source = "input" + (str(number + 1) if len(inputs) > 1 else ""), flow.Component()
+            keep = Keep(not self._chosen.convert, not self._chosen.convert)
+            picture = reader(path, keep).first if len(inputs) > 1 and _is_still(path) else None
+            singles.append(bool(picture and picture.total == 1))
             if path in found:
                 source = bag = self._bag(path, topics.pop(0) if topics else None, reader)
                 name = bag.topic if len(found) == 1 else name
                 rates.append(bag.rate)
-            elif number and _is_still(path):
-                keep = Keep(not self._chosen.convert, not self._chosen.convert)
-                source = IterableSource([reader(path, keep).first.pixels], flow.Buffer())
+            elif number and picture and singles[-1]:
+                source = IterableSource([picture.pixels], flow.Buffer())
                 self._join = {"join": "latest"}
             else:
                 source = self._file(path, reader)
@@ -132,8 +150,11 @@ class _Player:
                 )
             self._sources.append(self._pipe.add(source, name=name))
             self._inputs[files.identity(path)] = path
-        if self._join and not all(map(_is_still, inputs[1:])):
-            raise ArgumentError("single images can go with only one recording; use an .ini pipeline")
+        if any(singles) and not all(singles[1:]):
+            raise ArgumentError(
+                "to be played, single images must follow one recording; reorder the program's inputs, or use "
+                "an .ini pipeline"
+            )
         if len(rates) == len(inputs) > 1:
             self._join = {"join": "nearest", "tolerance": 0.5 / min(rates)}
         if recipe.takes_yuv and files.is_video(inputs[0]) and not files.is_live(inputs[0]):
@@ -143,8 +164,8 @@ class _Player:
 
     def _playing(self) -> dict[str, Any]:
         chosen = self._chosen
-        shared = {key: getattr(chosen, key) for key in ("frames", "seconds", "loop", "speed")}
-        return shared | {"exact": not chosen.convert, "on_error": self._failures}
+        shared = {key: getattr(chosen, key) for key in ("seconds", "loop", "speed")}
+        return shared | {"frames": self._frames, "exact": not chosen.convert, "on_error": self._failures}
 
     def _bag(self, path: Path, topic: str | None, reader: InputReader) -> BagSource:
         own = bags.probe(path, topic, "--topic")
