@@ -5,6 +5,7 @@ import shutil
 import sqlite3
 import struct
 import time
+import traceback
 
 import cv2
 import numpy as np
@@ -208,6 +209,17 @@ def test_a_split_folder_without_metadata(gpu, tmp_path):
     with pytest.raises(ImageError, match=r"no metadata\.yaml.*ros2 bag reindex"):
         play(gpu, BagSource(tmp_path), got)
     assert [each.array[0, 0] for each in got] == [9, 10]
+
+
+def test_looping_over_damage_keeps_nothing_of_earlier_laps(gpu, tmp_path):
+    write(tmp_path / "run.mcap", steady("/cam", grays(2)))
+    depths = []
+
+    def measure(error):
+        depths.append(len(traceback.extract_tb(error.__traceback__)))
+
+    play(gpu, BagSource(tmp_path, loop=True, frames=7, on_error=measure))
+    assert depths == depths[:1] * 3
 
 
 def test_a_folder_whose_metadata_states_another_qos(gpu, tmp_path):

@@ -66,7 +66,7 @@ class Bag:
         if not self._is_indexed:
             yield from (record for record in self._scanned() if record.channel in channels)
             if self.damage:
-                raise self.damage
+                raise self.damage.with_traceback(None)  # An old traceback would keep a frame of each lap.
             return
         try:
             with self._reader() as reader:
