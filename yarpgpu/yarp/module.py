@@ -21,13 +21,11 @@ from yarpgpu.errors import ArgumentError, KernelFault
 from yarpgpu.flow.engine.graph import Node
 from yarpgpu.flow.parts.trace import Trace
 from yarpgpu.flow.stages.functions import ProgramStage
-from yarpgpu.flow.stages.stopwatch import Stopwatch
+from yarpgpu.flow.stages.stopwatch import SECONDS_BETWEEN_SAMPLES, Stopwatch
 from yarpgpu.flow.stages.tuning import Tuned
 from yarpgpu.yarp.ports import POLL_SECONDS, Received, Receiver, Sender
 
 _log = logging.getLogger(__name__)
-
-_SECONDS_BETWEEN_SAMPLES = 0.25
 
 
 class Module(flow.Pipeline):
@@ -147,7 +145,7 @@ class Module(flow.Pipeline):
     def _run(self, arrays: list[Any], outs: list[Any], arrival: float, number: int) -> None:
         gpu, trace, now = self.gpu, self._source.control.trace, time.perf_counter()
         if is_timed := bool(trace or (number and now >= self._sample_due)):
-            self._sample_due = now + _SECONDS_BETWEEN_SAMPLES
+            self._sample_due = now + SECONDS_BETWEEN_SAMPLES
         if len(self._stages) > 1 and not gpu.capabilities.host_is_device:
             arrays = [*map(gpu.array, arrays)]  # What passes between the stages stays on the device.
         for node, tuned, turns in self._stages:

@@ -26,10 +26,8 @@ from yarpgpu.flow.engine.ring import Ring, Slot, Ticket
 from yarpgpu.flow.engine.waiting import Aborted
 from yarpgpu.flow.parts.ports import Buffer
 from yarpgpu.flow.stages.component import Component, node_of
-from yarpgpu.flow.stages.stopwatch import Stopwatch
+from yarpgpu.flow.stages.stopwatch import SECONDS_BETWEEN_SAMPLES, Stopwatch
 from yarpgpu.flow.stages.tuning import Tuned
-
-_SECONDS_BETWEEN_SAMPLES = 0.25
 
 
 class Step(Component):
@@ -149,7 +147,7 @@ class Run:
         with self._lock:
             # The first frame may compile, which is no device time.
             if head.control.trace or (now >= self._sample_due and head.tally.frames):
-                self._sample_due = now + _SECONDS_BETWEEN_SAMPLES
+                self._sample_due = now + SECONDS_BETWEEN_SAMPLES
                 self._apply(sources, target, cause.sequence)
             elif self._replays and not (head.is_paced or self._session.shares):  # Drops mix up the slots.
                 with self._session.lock:

@@ -12,6 +12,8 @@ from yarpgpu.compute.interface import session_of
 from yarpgpu.errors import DeviceError, Error
 from yarpgpu.flow.engine.graph import Node
 
+SECONDS_BETWEEN_SAMPLES = 0.25
+
 
 class Stopwatch:
     """It uses the driver's own events, since asking an `Event` would raise a fault that is another call's."""
