@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import time
 
 import numpy as np
@@ -36,6 +37,26 @@ def run(gpu, source, *sinks):
         pipe.add(sink, node)
     pipe.run()
     return got
+
+
+def test_paired_loops_never_fall_out_of_step(gpu, folder, tmp_path):
+    shutil.copytree(folder, tmp_path / "other")
+
+    def play():
+        pipe = flow.Pipeline(gpu)
+        sources = [
+            pipe.add(flow.FolderSource(each, loop=True, frames=9)) for each in (folder, tmp_path / "other")
+        ]
+        pipe.sink(lambda a, b: same.append(np.array_equal(a.numpy(), b.numpy())), *sources)
+        pipe.run()
+
+    same = []
+    play()
+    assert same == [True] * 9
+    (tmp_path / "other/2.png").unlink()
+    with pytest.raises(ArgumentError, match=r"other has 2 frames and .*in has more"):
+        play()
+    assert all(same)
 
 
 def test_a_folder_loops_at_its_pace(gpu, folder, tmp_path):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import math
 import os
@@ -16,6 +17,7 @@ from yarpgpu.base.hostmemory import Array
 from yarpgpu.base.pixels import PixelType
 from yarpgpu.errors import ArgumentError, Error
 from yarpgpu.flow.engine.frame import Frame
+from yarpgpu.flow.engine.joins import Matching
 from yarpgpu.flow.parts.checks import whole_count
 from yarpgpu.flow.parts.ports import Buffer
 from yarpgpu.flow.stages.component import Component, node_of
@@ -52,6 +54,8 @@ class Recording(Component, Generic[_S]):
         self._period = Fraction(0)
         """The seconds from one lap to the next, if the frames' own times do not show them."""
         self._pictures: Generator[tuple[Array, _S], None, None] | None = None
+        self._count, self._is_counted = 0, False
+        """The frames of the first lap so far, and whether that has ended."""
         self._began: tuple[float, Fraction] | None = None
 
     def start(self) -> None:
@@ -82,17 +86,31 @@ class Recording(Component, Generic[_S]):
 
     def _laps(self) -> Generator[tuple[Array, _S], None, None]:
         """Times go on rising from lap to lap, as joins and sinks need."""
-        shift = Fraction(0)
+        shift, partners = Fraction(0), _partners(self) if self._loop else []
         for lap in itertools.count():
             first, last = None, None
             with contextlib.closing(self._read()) as pictures:
                 for array, last in pictures:
                     first = last.time if first is None else first
+                    if not lap:
+                        self._count += 1
+                        self._check_laps(partners)
                     yield array, last.repeated(lap, shift) if lap else last
             if not self._loop or first is None or last is None:
                 return
+            self._is_counted = True
+            self._check_laps(partners)
             span = last.time - first
             shift += self._period if self._period > span else span + last.duration
+
+    def _check_laps(self, partners: list[Recording[Any]]) -> None:
+        for other in partners:
+            for short, long in (self, other), (other, self):
+                if short._is_counted and long._count > short._count:
+                    raise ArgumentError(
+                        f"{short._path} has {short._count} frames and {long._path} has more, so their laps "
+                        "would be out of step; cut them to one length, or do not loop"
+                    )
 
     def _wait_for(self, moment: Fraction, speed: float) -> bool:
         """Returns False if the pipeline stops first."""
@@ -102,6 +120,20 @@ class Recording(Component, Generic[_S]):
                 return False
             time.sleep(min(left, _NAP_SECONDS))
         return True
+
+
+def _partners(source: Recording[Any]) -> list[Recording[Any]]:
+    """The looping recordings whose frames are paired one to one with this one's, and itself."""
+
+    @functools.cache
+    def looping(node: Any) -> set[Recording[Any]]:
+        if isinstance(node.component, Recording):
+            return {node.component} if node.component._loop else set()
+        links = node.links if type(node.join) is Matching else ()
+        return {each for link in links for each in looping(link.sender)}
+
+    groups = map(looping, node_of(source).control.waiters)
+    return [*{each for group in groups if source in group for each in group}]
 
 
 def inputs_of(sink: Component) -> dict[object, Path]:
