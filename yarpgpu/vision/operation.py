@@ -54,21 +54,16 @@ def tunable(make: Callable[_P, _O]) -> Callable[_P, _O]:
     def remembering(*arguments: _P.args, **keywords: _P.kwargs) -> _O:
         given = inspect.signature(make).bind(*arguments, **keywords)
         given.apply_defaults()
-        own = {name: _kept(name, value) for name, value in given.arguments.items()}
+        # The arguments are kept as they are now, whatever becomes of their files and arrays.
+        own = {k: Calibration.of(v) if k == "calibration" else v for k, v in given.arguments.items()}
         operation = make(**own)  # type: ignore[call-arg]
+        own |= {k: copy.deepcopy(v) for k, v in own.items() if isinstance(v, np.ndarray | list)}
         assert isinstance(operation, KitOperation)
         (step,) = operation._steps
         operation._steps = (step._replace(maker=functools.partial(remembering, **own)),)
         return operation
 
     return remembering
-
-
-def _kept(name: str, value: Any) -> Any:
-    """An argument as it is now, whatever becomes of its array or its file."""
-    if name == "calibration":
-        return Calibration.of(value)
-    return copy.deepcopy(value) if isinstance(value, np.ndarray | list) else value
 
 
 def _remade(*makers: Callable[[], Operation]) -> Operation:
