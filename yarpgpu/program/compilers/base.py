@@ -16,7 +16,7 @@ from yarpgpu.errors import ProgramError
 from yarpgpu.program.compilers.workspace import workspace
 from yarpgpu.program.sources.architecture import Architecture, Release, dotted
 from yarpgpu.program.sources.flags import PTXAS, for_compiler
-from yarpgpu.program.sources.source import Source
+from yarpgpu.program.sources.source import Source, link_folder
 
 SHIPPED = "shipped"
 """The name, in a compiler's working folder, of the headers that come with yarpgpu."""
@@ -80,8 +80,8 @@ class Compiler(ABC):
         flags = for_compiler(flags, self.name) + ([] if source.fmad else ["--fmad=false"])
         try:
             with workspace() as folder:
-                (folder / SHIPPED).symlink_to(SHIPPED_HEADERS)
-                output = self._compile(folder, [*source.stage(folder), SHIPPED], job, flags)
+                shipped = link_folder(folder, SHIPPED, SHIPPED_HEADERS)
+                output = self._compile(folder, [*source.stage(folder), shipped], job, flags)
         except OSError as error:
             raise ProgramError(f"cannot run {self.name} on {source.file_name}: {error}") from None
         return output._replace(ptx=_with_short_file_names(output.ptx))
@@ -90,7 +90,7 @@ class Compiler(ABC):
     def _compile(
         self, folder: Path, include_folders: list[str], job: CompilerJob, flags: list[str]
     ) -> CompilerOutput:
-        """Compile what `Source.stage` wrote into `folder`."""
+        """Compile what `Source.stage` wrote into `folder`. The last include folder is that of our headers."""
 
 
 def run(command: Sequence[str | Path], folder: Path | None = None) -> str:
@@ -117,4 +117,4 @@ def _headers_key() -> str:
 
 def _with_short_file_names(ptx: str) -> str:
     """Compilers make the names in `.file` absolute, and may add a time. A build must hold neither."""
-    return re.sub(r'(?m)^([ \t]*\.file\s+\d+\s+")(?:.*/)?(.*").*$', r"\1\2", ptx)
+    return re.sub(r'(?m)^([ \t]*\.file\s+\d+\s+")(?:.*[/\\])?(.*").*$', r"\1\2", ptx)

@@ -9,12 +9,12 @@ from __future__ import annotations
 import functools
 import importlib.util
 import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from yarpgpu.base import cache
 from yarpgpu.program.compilers.base import (
-    SHIPPED,
     SHIPPED_HEADERS,
     Compiler,
     CompilerJob,
@@ -22,8 +22,9 @@ from yarpgpu.program.compilers.base import (
     run,
 )
 from yarpgpu.program.compilers.llvm_ptx import finished
-from yarpgpu.program.sources.source import MAIN_FILE, find_header
+from yarpgpu.program.sources.source import MAIN_FILE, find_header, link_folder
 
+_PROGRAM = "zig.exe" if sys.platform == "win32" else "zig"
 _DEVICE = "-triple nvptx64-nvidia-cuda -target-feature +ptx80 -O3 -w -ffp-contract=fast-honor-pragmas"
 # Like nvcc, it keeps endless loops and calls of malloc, and lets a missing `return` and type punning pass.
 # Host code is read as for one kind of machine, so that PTX does not depend on where it was made.
@@ -65,7 +66,7 @@ _SPELLINGS = {
 def find_clang() -> Clang | None:
     package = importlib.util.find_spec("ziglang")
     try:
-        return Clang(Path(package.origin).with_name("zig")) if package and package.origin else None
+        return Clang(Path(package.origin).with_name(_PROGRAM)) if package and package.origin else None
     except OSError:
         return None
 
@@ -132,11 +133,12 @@ class Clang(Compiler):
         self._write_prelude([*both[1:], *front], folder)
         front += ["-emit-llvm", "-include-pch", "prelude", "-fno-validate-pch"]
         front += [f"-I{name}" for name in include_folders]
-        (folder / "zig").symlink_to(self._zig.with_name("lib"))
+        libraries = link_folder(folder, "zig", self._zig.with_name("lib"))
         (folder / "aliases").mkdir()
         for name, meant in _ALIASES.items():
             (folder / "aliases" / name).write_text(f"#include <{meant}>\n")
-        system = [f"{SHIPPED}/clang/cuda", "aliases", *(f"zig/{name}" for name in _LIBRARIES.split())]
+        system = [f"{include_folders[-1]}/clang/cuda", "aliases"]
+        system += [f"{libraries}/{name}" for name in _LIBRARIES.split()]
         front += [f"-isystem{name}" for name in system]
         run([*both, *front, MAIN_FILE], folder)
         module = Module((folder / "out").read_text("utf-8", "replace"))

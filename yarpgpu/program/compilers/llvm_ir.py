@@ -65,7 +65,7 @@ def _is_users(symbol: str, variable: _Entry) -> bool:
     if symbol.startswith("_ZZ") or "file" not in variable.fields:
         return False
     file = variable.at("file").fields["filename"].lstrip('"./')
-    is_library = file.startswith(("zig/", f"{SHIPPED}/")) or "include/clang/" in file
+    is_library = re.search(rf"^(zig|{SHIPPED})/|(ziglang\W+lib|yarpgpu\W+include|include\W+clang)[/\\]", file)
     is_named_constant = dwarf.type_of(variable).const and not dwarf.shape_of(variable)
     return not is_library and not (is_named_constant and symbol.startswith("_Z"))
 

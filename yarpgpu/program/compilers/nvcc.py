@@ -63,6 +63,9 @@ class Nvcc(Compiler):
         self, folder: Path, include_folders: list[str], job: CompilerJob, flags: list[str]
     ) -> CompilerOutput:
         options = job.options() + flags
+        # Windows has no links with fixed names.
+        if odd := next((name for name in include_folders if re.search(r"[^\w ./:()~+-]", name)), None):
+            raise CompileError(f"nvcc cannot take the name of the folder {odd}. Rename it, or use NVRTC.")
         search = [f"-I{name}" for name in include_folders]
         self._run(["--ptx", *options, *search, MAIN_FILE, "-o", "main.ptx"], folder)
         ptx = _with_plain_symbols((folder / "main.ptx").read_text("ascii", "replace"))

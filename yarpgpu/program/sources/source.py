@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
@@ -20,7 +21,8 @@ from yarpgpu.program.sources.flags import parse as parse_flags
 from yarpgpu.program.sources.inputs import Inputs
 
 MAIN_FILE = "main.cu"
-_STAGED_SOURCE = "source/yarpgpu-source.cu"
+_STAGED_SOURCE = "yarpgpu-source.cu"
+_CAN_LINK = sys.platform != "win32"  # There, only administrators and developers may.
 
 _INCLUDE = re.compile(
     r"""(?: ^[ \t]*(?:/\*.*?\*/[ \t]*)?\#[ \t]*include\b | __has_include[ \t]*\( )
@@ -92,26 +94,30 @@ class Source:
     def from_json(cls, stored: dict[str, Any]) -> Source:
         source = cls(*(stored[key] for key in ("file_name", "text", "defines", "fmad", "folders", "headers")))
         for name in (*source.folders, *source.headers):
-            if not re.match(r"\d+(/|$)", name) or ".." in name.split("/"):
+            if not re.match(r"\d+(/|$)", name) or ".." in Path(name).parts:
                 raise ValueError(f"{name!r} is no name for a header")
         return source.with_options({}, True, stored.get("flags", ()))
 
     def stage(self, into: Path) -> list[str]:
         """Write MAIN_FILE and all that it includes. Returns the include folders, relative to `into`."""
-        if self.trees:
-            self._link_trees(into)
-        else:
+        folders = self.folders
+        if not self.trees:
             for folder in (*self.folders, *map(os.path.dirname, self.headers)):
                 (into / folder).mkdir(parents=True, exist_ok=True)
             for name, text in self.headers.items():
                 _write(into / name, _line_directive(self._shown(name)) + text)
-        links = ["source", *(f"include{number}" for number in range(1, len(self.folders)))]
-        for link, folder in zip(links, self.folders, strict=True):
-            (into / link).symlink_to(folder)
-        _write(into / _STAGED_SOURCE, _line_directive(self.file_name) + self.text)
+        elif _CAN_LINK:
+            self._link_trees(into)
+        else:  # The source's real folder is searched as the first include folder.
+            places = (folder.partition("/") for folder in folders)
+            folders = [".", *(f"{self.trees[int(tree)]}/{within}" for tree, _, within in places)]
+        home, *others = (
+            link_folder(into, f"include{n}" if n else "source", each) for n, each in enumerate(folders)
+        )
+        _write(into / home / _STAGED_SOURCE, _line_directive(self.file_name) + self.text)
         defines = "".join(f"#define {name} {value}\n" for name, value in self.defines.items())
-        _write(into / MAIN_FILE, f'{_line_directive("defines")}{defines}#include "{_STAGED_SOURCE}"')
-        return links[1:]
+        _write(into / MAIN_FILE, f'{_line_directive("defines")}{defines}#include "{home}/{_STAGED_SOURCE}"')
+        return others
 
     def _link_trees(self, into: Path) -> None:
         """Link to the real files. The folders that lead to the source are created, so that they can be
@@ -123,13 +129,23 @@ class Source:
             link, real = links.popitem()
             if link.exists():
                 links |= {link / entry.name: entry for entry in real.iterdir()}
-            elif link.name != Path(_STAGED_SOURCE).name:
+            elif link.name != _STAGED_SOURCE:
                 link.symlink_to(real)
 
     def _shown(self, header: str) -> str:
         """A header's name in messages: from the source's folder, or else from the top of its tree."""
         tree, _, within = header.partition("/")
-        return os.path.relpath(header, self.folders[0]) if tree == self.folders[0].split("/")[0] else within
+        if tree != self.folders[0].split("/")[0]:
+            return within
+        return os.path.relpath(header, self.folders[0]).replace(os.sep, "/")
+
+
+def link_folder(into: Path, name: str, folder: str | Path) -> str:
+    """Give a folder a fixed name for a compiler that runs in `into`. Returns the path to hand it."""
+    if not _CAN_LINK:
+        return Path(folder).as_posix()
+    (into / name).symlink_to(folder)
+    return name
 
 
 def decode(data: bytes) -> str:
