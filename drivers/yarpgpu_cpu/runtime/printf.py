@@ -10,7 +10,11 @@ from typing import Any
 # Only these conversions reach `snprintf`. Any other, such as %n, is printed as it stands.
 _CONVERSION = re.compile(rb"%([-+ #0]*)(\*|\d*)(?:\.(\*|\d*))?(hh|h|ll|l|z|j|t|)([diouxXcspfFeEgGaA%])")
 _MAX_WIDTH = 1 << 16
-_snprintf = ctypes.PyDLL(None).snprintf
+_LONGEST_NUMBER = 320
+# Windows exports no `snprintf`. Apple's chips pass the variable arguments unlike those in this prototype.
+_snprintf = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.c_size_t, ctypes.c_char_p)(
+    ("PyOS_snprintf", ctypes.pythonapi)
+)
 
 
 def render(
@@ -40,14 +44,15 @@ def render(
         width = extent(width_text)
         precision = -1 if precision_text is None else max(-1, extent(precision_text))
         if kind in b"diouxX":
-            value = take(ctypes.c_int if length in (b"", b"h", b"hh") else ctypes.c_int64)
+            length = length if length in (b"", b"h", b"hh") else b"ll"  # On Windows, `long` has 32 bits.
+            value = take(ctypes.c_int64 if length == b"ll" else ctypes.c_int)
         elif kind == b"s":
             length, value = b"", string_at(take(ctypes.c_uint64).value, precision)
         else:
             length, value = b"", take({b"c": ctypes.c_int, b"p": ctypes.c_uint64}.get(kind, ctypes.c_double))
-        arguments = b"%" + flags + b"*.*" + length + kind, width, precision, value
-        text = ctypes.create_string_buffer(_snprintf(None, ctypes.c_size_t(0), *arguments) + 1)
-        _snprintf(text, ctypes.c_size_t(len(text)), *arguments)
-        return text.raw[:-1]
+        room = abs(width) + (len(value) if kind == b"s" else precision) + _LONGEST_NUMBER
+        text = ctypes.create_string_buffer(room)
+        size = _snprintf(text, room, b"%" + flags + b"*.*" + length + kind, width, precision, value)
+        return text.raw[:size]
 
     return _CONVERSION.sub(convert, template), taken
