@@ -1,6 +1,5 @@
 """The disk cache, with real processes, modes and file systems."""
 
-import fcntl
 import logging
 import os
 import shutil
@@ -8,6 +7,7 @@ import signal
 import stat
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -230,10 +230,9 @@ cache.write(sys.argv[1], bytes(100_000))
     assert (finish(killed := start(script, NAME)), killed.returncode) == ("", -signal.SIGXFSZ)
     (litter,) = home.glob("*.partial")
     assert litter.stat().st_size == 5000 and cache.read(NAME) == b"old code"
-    with litter.open("rb") as file:  # As its writer would, were it alive.
-        fcntl.flock(file, fcntl.LOCK_EX)
-        cache.write(cache.key("another"), b"code")
-        assert litter.exists()
+    cache.write(cache.key("another"), b"code")
+    assert litter.exists()  # Its writer might be alive.
+    os.utime(litter, (time.time() - 61,) * 2)
     cache.write(cache.key("another"), b"code")
     assert not litter.exists()
 

@@ -8,6 +8,7 @@ from yarpgpu.base.dropping import Droppable
 from yarpgpu.base.forking import claim, copy_at_fork
 from yarpgpu.base.hostmemory import address_of as host_address
 from yarpgpu.base.limits import CPU_OPERATIONS, NESTING
+from yarpgpu.base.system import at_fork, physical_memory, usable_cores
 from yarpgpu.config import Property
 from yarpgpu.contract import (
     CONTRACT_VERSION,
@@ -115,6 +116,7 @@ __all__ = [
     "VariableInfo",
     "Wrapper",
     "YarpgpuWarning",
+    "at_fork",
     "cache",
     "caller",
     "claim",
@@ -122,7 +124,9 @@ __all__ = [
     "host_address",
     "name_of",
     "open_subdevice",
+    "physical_memory",
     "span_of",
+    "usable_cores",
     "variable_name",
 ]
 

@@ -31,6 +31,8 @@ from yarpgpu.driver import (
     Span,
     Target,
     TextureLayout,
+    physical_memory,
+    usable_cores,
 )
 from yarpgpu_cpu import addresses, jit
 from yarpgpu_cpu.binary import POINTER_ALIGNMENT, Variant, double_of
@@ -38,8 +40,8 @@ from yarpgpu_cpu.module import CpuModule
 from yarpgpu_cpu.runtime.grid import COUNTERS, MOST_BLOCKS, GridMeeting
 from yarpgpu_cpu.runtime.layout import BOUNDS, JOB_HEAD, POINTER, MemoryRegion
 from yarpgpu_cpu.runtime.linking import LoadedKernel
-from yarpgpu_cpu.runtime.memory import NO_MEMORY, AddressSpace, CpuBuffer, aligned, physical_memory
-from yarpgpu_cpu.runtime.pool import ThreadPool, restore_error, usable_cores
+from yarpgpu_cpu.runtime.memory import NO_MEMORY, AddressSpace, CpuBuffer, aligned
+from yarpgpu_cpu.runtime.pool import ThreadPool, restore_error
 from yarpgpu_cpu.runtime.services import LaunchServices, Pointers
 from yarpgpu_cpu.runtime.textures import HEADER, blank_texture
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 import pickle
 import sys
 import threading
@@ -15,7 +14,7 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from yarpgpu import ptx
-from yarpgpu.driver import cache
+from yarpgpu.driver import at_fork, cache
 
 _MAX_OPTIMISED_LINES = 20_000
 _LIBRARY_CALLS_BY_TABLE = '\n!llvm.module.flags = !{!0}\n!0 = !{i32 7, !"RtLibUseGOT", i32 1}\n'
@@ -26,7 +25,7 @@ compiling = threading.RLock()
 # A fork waits for both locks, or its child would find them held for ever. The last one here is taken first.
 # llvmlite has no public way to take its lock, so setup.cfg bounds its version.
 for _lock in (llvm.ffi.lib._lock._lock, compiling):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+    at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 @functools.cache
@@ -65,20 +64,31 @@ def cached(make: Callable[[], _T], *key_parts: str | bytes) -> _T:
 
 def _machine(target: tuple[str, str, str]) -> Any:
     triple, processor, features = target
-    # On x86, constants then need no register for their address. `LinkedCode` keeps them near the code.
-    reloc, model = ("pic", "small") if triple.startswith("x86_64") else ("static", "large")
+    # In the small model, constants need no register for their address. `LinkedCode` keeps them near the code.
+    # On macOS and Windows the model is Numba's, with which llvmlite's linker is known to work.
+    model = "small" if "linux" in triple else "large"
+    # That linker takes only ELF on Windows.
+    triple += "-elf" * ("windows" in triple)
     return llvm.Target.from_triple(triple).create_target_machine(
-        cpu=processor, features=features, opt=2, reloc=reloc, codemodel=model
+        cpu=processor,
+        features=features,
+        opt=2,
+        reloc="pic" if _calls_by_table(triple) else "static",
+        codemodel=model,
     )
+
+
+def _calls_by_table(triple: str) -> bool:
+    return triple.startswith("x86_64") and "linux" in triple
 
 
 def optimise(text: str, target: tuple[str, str, str] | None = None) -> tuple[Any, Any]:
     """The optimised module and its target machine."""
     machine = _machine(target or host())
-    is_x86 = machine.triple.startswith("x86_64")
-    module = llvm.parse_assembly(text + _LIBRARY_CALLS_BY_TABLE * is_x86, llvm.create_context())
+    by_table = _calls_by_table(machine.triple)
+    module = llvm.parse_assembly(text + _LIBRARY_CALLS_BY_TABLE * by_table, llvm.create_context())
     # The linker then counts every entry of its table of addresses before it reserves the block of memory.
-    for function in module.functions if is_x86 else ():
+    for function in module.functions if by_table else ():
         if function.is_declaration and not function.name.startswith("llvm."):
             function.add_function_attribute("nonlazybind")
     module.triple, module.data_layout = machine.triple, str(machine.target_data)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import threading
 from collections.abc import Callable
 from ctypes import byref, c_int, c_uint64, c_void_p
@@ -12,7 +11,7 @@ from itertools import compress
 from operator import methodcaller
 from typing import Any
 
-from yarpgpu.driver import DeviceError, KernelFault, SetupError
+from yarpgpu.driver import DeviceError, KernelFault, SetupError, at_fork
 from yarpgpu_cuda.libcuda import CudaError, Library
 from yarpgpu_cuda.probe import start_cuda
 
@@ -61,7 +60,7 @@ class CudaContext:
         """The streams of closed devices that other libraries may still use. The next device takes one."""
         self.fault: str | None = None
         self._permits = [True] * 3
-        os.register_at_fork(after_in_child=self._permits.clear)
+        at_fork(after_in_child=self._permits.clear)
 
     def releaser(self, release: Callable[[], object]) -> Callable[[], object]:
         """An `on_drop` that calls `release` in this context, but not in a forked child. It runs no Python."""

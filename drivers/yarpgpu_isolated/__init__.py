@@ -1,5 +1,21 @@
 """`(device isolated) (subdevice NAME)`: any driver in a worker process, which is replaced when it fails."""
 
-from yarpgpu_isolated.driver import IsolatedDriver
+import sys
+
+from yarpgpu.driver import DeviceDriver, Property, SetupError
+
+if sys.platform == "linux":
+    from yarpgpu_isolated.driver import IsolatedDriver
+else:
+
+    class IsolatedDriver(DeviceDriver):
+        """Stands in where `channel/linux.py` cannot be imported, which would look like a broken install."""
+
+        def open(self, config: Property) -> None:
+            raise SetupError("the isolated driver needs Linux; open its subdevice directly")
+
+        def close(self) -> None:
+            pass
+
 
 __all__ = ["IsolatedDriver"]

@@ -25,8 +25,8 @@ from yarpgpu.driver import (
     Property,
     YarpgpuWarning,
     caller,
+    usable_cores,
 )
-from yarpgpu_isolated.channel import linux
 from yarpgpu_isolated.channel.protocol import Order
 from yarpgpu_isolated.link import Surroundings, WorkerLink, WorkerLost
 
@@ -179,7 +179,7 @@ class WorkerSupervisor(FullDriver):
         if self._inner is None:
             self._inner = capabilities
             self._order = self._order._replace(name=name)
-        if not capabilities.host_is_device and linux.usable_cores() >= _CORES_TO_SPIN:
+        if not capabilities.host_is_device and usable_cores() >= _CORES_TO_SPIN:
             link.spin_seconds = _SPIN_SECONDS
             link.hold("spin", _SPIN_SECONDS)
         self._link, self._next = link, None

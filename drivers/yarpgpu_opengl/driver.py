@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import json
-import os
 import threading
 import time
 import warnings
@@ -34,6 +33,7 @@ from yarpgpu.driver import (
     Target,
     YarpgpuWarning,
     claim,
+    physical_memory,
 )
 from yarpgpu_opengl.context import egl, gl, memory
 from yarpgpu_opengl.context.dock import Dock
@@ -263,7 +263,7 @@ class OpenGLDriver(SupportsCompiling, SupportsFastLaunch, SupportsGraphs, Suppor
             self._owned.add(self._loops)
         memory_bytes = gl.integer(_VIDEO_MEMORY_KIB) << 10
         if gl.GetError() or not memory_bytes:  # The query is an extension, of GPUs with memory of their own.
-            memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+            memory_bytes = physical_memory()
         elif dock := Dock.make():
             self._owned.add(dock)
             self._upload, self._download = dock.upload, dock.download

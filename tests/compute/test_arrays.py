@@ -163,7 +163,7 @@ def test_a_pool_stays_bounded_when_sizes_keep_changing():
 
 @pytest.mark.parametrize("shape", [(1500, 1801, 3), (2, 1_400_000, 3)])
 def test_a_threaded_copy_is_whole_and_its_threads_end(shape, monkeypatch):
-    monkeypatch.setattr("yarpgpu.compute.session.copier._usable_cores", lambda: 4)
+    monkeypatch.setattr("yarpgpu.compute.session.copier.usable_cores", lambda: 4)
     copier, source, threads = Copier(threaded=True), noise(*shape), threading.active_count()
     for view in (source, source[::-1, :, ::-1]):
         copy = np.zeros(shape, np.uint8)
@@ -175,7 +175,7 @@ def test_a_threaded_copy_is_whole_and_its_threads_end(shape, monkeypatch):
 
 
 def test_a_large_upload_is_shared_with_helpers(gpu, monkeypatch):
-    monkeypatch.setattr("yarpgpu.compute.session.copier._usable_cores", lambda: 4)
+    monkeypatch.setattr("yarpgpu.compute.session.copier.usable_cores", lambda: 4)
     gpu._session.copier = copier = Copier(threaded=True)  # The CPU has no bus to feed, and so no helpers.
     values, whole = noise(2, 1_000_003, dtype=np.int64), gpu.zeros((4, 1_000_003), np.int64)
     whole[1:3].write(values)

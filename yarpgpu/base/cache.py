@@ -8,13 +8,13 @@ opens one file; tidying is left to writers, which have just paid for a compilati
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import functools
 import hashlib
 import logging
 import os
 import re
 import stat
+import sys
 import time
 from pathlib import Path
 
@@ -30,6 +30,8 @@ _MAX_ENTRIES = 8192
 # Entries are split into shares by the first digit of their names, and a writer tidies only one share.
 _SHARES = 16
 _TOUCH_AFTER_SECONDS = 3600
+# A partial file of this age is removed. If its writer lives after all, that one entry is not cached.
+_ABANDONED_AFTER_SECONDS = 60
 # $YARPGPU_CACHE may name a folder that holds other files too.
 _OUR_FILE = re.compile(r"[0-9a-f]{64}(?:\.[0-9a-f]{16}\.partial)?")
 
@@ -61,14 +63,16 @@ def code_key(*folders: Path) -> str:
 def read(name: str) -> bytes | None:
     """Return an entry, or None where it is missing, damaged or not the user's alone."""
     try:
-        with open(_private(folder()) / name, "rb", opener=_open) as file:
+        with open(path := _private(folder()) / name, "rb", opener=_open) as file:
             status = os.fstat(file.fileno())
-            if not (stat.S_ISREG(status.st_mode) and _is_private(status) and status.st_size <= _share()):
+            if not (
+                stat.S_ISREG(status.st_mode) and _is_private(path, status) and status.st_size <= _share()
+            ):
                 return None
             digest, data = file.read(_DIGEST_SIZE), file.read()
             if time.time() - status.st_mtime > _TOUCH_AFTER_SECONDS:
                 with contextlib.suppress(OSError):
-                    os.utime(file.fileno())
+                    os.utime(path)
     except OSError:
         return None
     return data if digest == _digest(name, data) else None
@@ -93,12 +97,8 @@ def _store(path: Path, content: bytes) -> None:
     partial = path.with_name(f"{path.name}.{os.urandom(8).hex()}.partial")
     try:
         with open(partial, "xb", opener=_open) as file:
-            # The lock ends with the process, so an unlocked partial file is known to be abandoned.
-            with contextlib.suppress(OSError):
-                fcntl.flock(file, fcntl.LOCK_EX)
             file.write(content)
-            file.flush()
-            partial.replace(path)
+        partial.replace(path)
     except BaseException:
         _remove(partial)
         raise
@@ -111,26 +111,16 @@ def _tidy(home: Path, digit: str) -> None:
         is_partial = name.endswith(".partial")
         if (is_partial or name[0] == digit) and _OUR_FILE.fullmatch(name):
             with contextlib.suppress(OSError):  # Another writer is tidying too.
-                if is_partial:
-                    _remove_if_abandoned(home / name)
-                else:
-                    status = (home / name).lstat()
+                status = (home / name).lstat()
+                if not is_partial:
                     entries.append((status.st_mtime_ns, status.st_size, name))
+                elif time.time() - status.st_mtime > _ABANDONED_AFTER_SECONDS:
+                    _remove(home / name)
     room = _share()
     for count, (_, size, name) in enumerate(sorted(entries, reverse=True)):
         room -= size
         if room < 0 or count >= _MAX_ENTRIES // _SHARES:
             _remove(home / name)
-
-
-def _remove_if_abandoned(partial: Path) -> None:
-    status = partial.lstat()
-    if time.time() - status.st_mtime > _TOUCH_AFTER_SECONDS:  # For file systems without locks.
-        _remove(partial)
-    elif status.st_size:  # The writer of an empty one may be about to lock it.
-        with open(partial, "rb", opener=_open) as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            _remove(partial)
 
 
 def _remove(path: Path) -> None:
@@ -140,7 +130,7 @@ def _remove(path: Path) -> None:
 
 def _open(path: str, flags: int) -> int:
     """Follows no link, and waits for no pipe."""
-    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
+    return os.open(path, flags | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0), 0o600)
 
 
 def _digest(name: str, data: bytes) -> bytes:
@@ -148,16 +138,19 @@ def _digest(name: str, data: bytes) -> bytes:
     return bytes.fromhex(key(name, data))
 
 
-def _is_private(status: os.stat_result) -> bool:
+def _is_private(path: Path, status: os.stat_result) -> bool:
+    if sys.platform == "win32":  # `stat` tells no owner there, and Windows keeps others out of a profile.
+        return path.resolve().is_relative_to(Path.home().resolve())
     return status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
 def _private(home: Path) -> Path:
     """Refuse a folder that others can write to. Never chmod it: the user may have named a shared one."""
-    if not _is_private(home.stat()):
+    if not _is_private(home, home.stat()):
+        remedy = f"Move it under {Path.home()}" if sys.platform == "win32" else "Make it yours with mode 700"
         _warn_once(
-            f"compiled code is not cached, since another user owns {home} or can write to it. "
-            "Make it yours with mode 700, or set YARPGPU_CACHE to another folder."
+            f"compiled code is not cached, since another user may write to {home}. "
+            f"{remedy}, or set YARPGPU_CACHE to another folder."
         )
         raise PermissionError(f"{home} is not private")
     return home

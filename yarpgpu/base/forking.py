@@ -14,6 +14,7 @@ import weakref
 from ctypes import c_int, c_size_t, c_void_p
 from typing import Protocol
 
+from yarpgpu.base.system import at_fork
 from yarpgpu.errors import SetupError
 
 _MAP_FIXED = 0x10
@@ -79,4 +80,4 @@ def _map_privately(address: int, nbytes: int) -> None:
         raise OSError(ctypes.get_errno(), "page-locked arrays stay shared with the parent process")
 
 
-os.register_at_fork(before=_before, after_in_parent=_in_parent, after_in_child=_in_child)
+at_fork(before=_before, after_in_parent=_in_parent, after_in_child=_in_child)

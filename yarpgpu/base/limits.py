@@ -10,6 +10,7 @@ import errno
 import os
 import select
 import stat
+import sys
 from pathlib import Path
 
 from yarpgpu.errors import ProgramError
@@ -55,20 +56,20 @@ def size_text(size: int) -> str:
 def read_file(path: Path, limit: int) -> bytes:
     """Like `Path.read_bytes`, but raises OSError for more than `limit` bytes, or a pipe with no writer."""
     too_large = OSError(errno.EFBIG, f"it is larger than the limit of {size_text(limit)}")
-    # Without O_NONBLOCK, opening a pipe waits for a writer that may never come.
-    with open(path, "rb", buffering=0, opener=lambda name, how: os.open(name, how | os.O_NONBLOCK)) as file:
+    with open(path, "rb", buffering=0, opener=_open_at_once) as file:
         status, parts = os.fstat(file.fileno()), []
         if status.st_size > limit:
             raise too_large
-        if stat.S_ISFIFO(status.st_mode):
-            events = select.poll()
-            events.register(file)
-            # No event, and yet the end of the data: no writer has ever had it open.
-            if not events.poll(_PIPE_PATIENCE_MS) and (first := file.read(1)) is not None:
-                if not first:
-                    raise OSError(errno.ENXIO, "it is a pipe that nothing writes to")
-                parts.append(first)
-        os.set_blocking(file.fileno(), True)
+        if sys.platform != "win32":
+            if stat.S_ISFIFO(status.st_mode):
+                events = select.poll()
+                events.register(file)
+                # No event, and yet the end of the data: no writer has ever had it open.
+                if not events.poll(_PIPE_PATIENCE_MS) and (first := file.read(1)) is not None:
+                    if not first:
+                        raise OSError(errno.ENXIO, "it is a pipe that nothing writes to")
+                    parts.append(first)
+            os.set_blocking(file.fileno(), True)
         # Devices and pipes claim to be empty, and a file may grow.
         size = sum(map(len, parts))
         while part := file.read(max(status.st_size - size, 64 * KIB)):
@@ -77,6 +78,11 @@ def read_file(path: Path, limit: int) -> bytes:
                 raise too_large
             parts.append(part)
     return b"".join(parts)
+
+
+def _open_at_once(path: str, flags: int) -> int:
+    """Except on Windows, opening a pipe would wait for a writer that may never come."""
+    return os.open(path, flags | getattr(os, "O_NONBLOCK", 0))
 
 
 def too_large(what: str, limit: int) -> ProgramError:

@@ -6,13 +6,13 @@ import collections
 import contextvars
 import functools
 import logging
-import os
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeAlias
 
 from yarpgpu.base.hostmemory import Array
+from yarpgpu.base.system import usable_cores
 from yarpgpu.errors import ImageError
 from yarpgpu.media.files import image_suffix, make_folder, refuse_overwrite
 from yarpgpu.media.images import Keep, Pictures, write_image
@@ -26,8 +26,7 @@ _MOST_THREADS = 16
 
 
 def default_threads() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(cores or 1, _MOST_THREADS)
+    return min(usable_cores(), _MOST_THREADS)
 
 
 def read_ahead(

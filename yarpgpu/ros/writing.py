@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
+import shutil
 import sqlite3
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -131,7 +134,11 @@ class BagWriter:
     def _make_room(self, size: int) -> None:
         """Take the room for a write and for closing, and give back that for the write."""
         reserve = _RESERVE + _INDEX_BYTES * sum(self._counts.values())
-        os.posix_fallocate(self._reserve.fileno(), 0, reserve + _BUFFERED + size + size // 64)
+        room = reserve + _BUFFERED + size + size // 64
+        if sys.platform == "linux":
+            os.posix_fallocate(self._reserve.fileno(), 0, room)
+        elif shutil.disk_usage(self.path.parent).free < room:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         os.ftruncate(self._reserve.fileno(), reserve)
 
     def _serialized(self, topic: str, type: str, fields: dict[str, Any], stamp: int, frame_id: str) -> Any:

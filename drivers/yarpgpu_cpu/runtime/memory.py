@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import mmap
-import os
 from collections import deque
 from itertools import islice
 
@@ -23,10 +22,6 @@ _QUARANTINE = 4096
 
 def address_of(array: Bytes) -> int:
     return int(array.__array_interface__["data"][0])
-
-
-def physical_memory() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE
 
 
 def aligned(nbytes: int, *, zeroed: bool = False) -> Bytes:

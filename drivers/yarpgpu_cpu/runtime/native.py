@@ -1,11 +1,12 @@
 """The runtime's native half, as IR: the thread pool, the lane-by-lane memory path, and calls into Python.
 
-Locks are Python's own, which are portable and need no GIL. The C library is needed only for `clock_gettime`
-and `sched_yield`. Functions that may have to end the kernel return nonzero when they do.
+Locks are Python's own, which are portable and need no GIL. The system is needed only for the clock, and to
+yield a core. Functions that may have to end the kernel return nonzero when they do.
 """
 
 from __future__ import annotations
 
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -70,12 +71,18 @@ class _NativeFunction:
         with repeat(b) as only_while:
             yield only_while
             only_while(b.compare("ult", now(b), deadline))
-            b.call(I32, "sched_yield")
+            b.call(I32, "SwitchToThread" if sys.platform == "win32" else "sched_yield")
 
 
 def now(b: IrBuilder) -> IrValue:
     """Monotonic nanoseconds."""
     spec = b.alloca(I64, 2)
+    if sys.platform == "win32":
+        b.call(I32, "QueryPerformanceCounter", spec)
+        b.call(I32, "QueryPerformanceFrequency", b.offset(spec, 8))
+        ticks, rate = b.load(I64, spec), b.load(I64, b.offset(spec, 8))
+        fraction = b.op("udiv", b.op("mul", b.op("urem", ticks, rate), 10**9), rate)
+        return b.op("add", b.op("mul", b.op("udiv", ticks, rate), 10**9), fraction)
     b.call(I32, "clock_gettime", constant(I32, time.CLOCK_MONOTONIC), spec)
     return b.op("add", b.op("mul", b.load(I64, spec), 10**9), b.load(I64, b.offset(spec, 8)))
 

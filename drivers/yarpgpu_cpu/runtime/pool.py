@@ -24,10 +24,6 @@ _free_lock = ctypes.PYFUNCTYPE(None, _VOID_P)(("PyThread_free_lock", ctypes.pyth
 restore_error = ctypes.PYFUNCTYPE(None, _VOID_P, _VOID_P, _VOID_P)(("PyErr_Restore", ctypes.pythonapi))
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0))
-
-
 @functools.cache
 def _native(name: str) -> Callable[[int], int]:
     """A function of the native runtime. A call to it releases the GIL."""

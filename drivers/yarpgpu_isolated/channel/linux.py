@@ -97,10 +97,6 @@ def descriptor_limit() -> int:
     return resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 
 
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0))
-
-
 def die_with(parent: int) -> None:
     """Have Linux kill this process when the *thread* that started it ends."""
     if _libc.prctl(_PR_SET_PDEATHSIG, c_ulong(signal.SIGKILL)):

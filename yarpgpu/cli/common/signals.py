@@ -6,6 +6,7 @@ import contextlib
 import logging
 import os
 import signal
+import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -14,13 +15,13 @@ from yarpgpu.media import files
 
 _log = logging.getLogger(__name__)
 
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_SIGNALS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")]
 _QUIET_SECONDS = 1.5
 _PATIENCE_SECONDS = 4
 
 
 class Terminated(KeyboardInterrupt):
-    """Raised for SIGTERM and SIGHUP, so that partial files get removed."""
+    """Raised for SIGTERM, SIGHUP and Windows' Ctrl-Break, so that partial files get removed."""
 
     def __init__(self, number: int) -> None:
         super().__init__()
@@ -74,17 +75,17 @@ class Signals:
         self._wind_down.pop()()
 
     def _start_listening(self, heard: list[signal.Signals]) -> None:
-        reader, writer = os.pipe()
-        os.set_blocking(writer, False)
-        self._cleanup.callback(os.close, writer)
-        self._cleanup.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(writer))
+        reader, writer = socket.socketpair()  # Windows takes no pipe here.
+        writer.setblocking(False)
+        self._cleanup.enter_context(writer)
+        self._cleanup.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(writer.fileno()))
         threading.Thread(
             target=self._listen, args=(reader, heard), name="yarpgpu-signals", daemon=True
         ).start()
 
-    def _listen(self, reader: int, heard: list[signal.Signals]) -> None:
-        with open(reader, "rb", 0) as pipe:
-            number = next((byte[0] for byte in iter(lambda: pipe.read(1), b"") if byte[0] in heard), None)
+    def _listen(self, reader: socket.socket, heard: list[signal.Signals]) -> None:
+        with reader:
+            number = next((byte[0] for byte in iter(lambda: reader.recv(1), b"") if byte[0] in heard), None)
             self.advance()
             if number is None or self._left.wait(_QUIET_SECONDS):
                 return

@@ -9,7 +9,6 @@ from __future__ import annotations
 import atexit
 import contextlib
 import logging
-import os
 import threading
 import time
 import warnings
@@ -17,6 +16,7 @@ import weakref
 from collections.abc import Iterator
 from pathlib import Path
 
+from yarpgpu.base.system import at_fork
 from yarpgpu.compute.code.loaded import Edit, LiveCode
 from yarpgpu.compute.session.session import Session
 from yarpgpu.errors import Error, YarpgpuWarning
@@ -29,7 +29,7 @@ PATIENCE_SECONDS = 1.0
 _log = logging.getLogger(__name__)
 _running: set[Watch] = set()
 """The watches that run. It has no lock, since a signal handler or a forked child could find that taken."""
-os.register_at_fork(after_in_child=_running.clear)
+at_fork(after_in_child=_running.clear)
 
 
 class Watch:

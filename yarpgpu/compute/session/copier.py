@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import threading
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
@@ -12,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from yarpgpu.base.hostmemory import Array
+from yarpgpu.base.system import usable_cores
 
 # Waking a thread, or handing it the GIL, takes as long as copying half a megabyte. So each gets one large
 # piece: many small ones, each uploaded as it landed, were slower than no threads at all.
@@ -52,7 +52,7 @@ class Copier:
     """The caller copies too, and takes back the piece of a helper that has not woken by then."""
 
     def __init__(self, *, threaded: bool) -> None:
-        self._most = min(_MOST_THREADS, _usable_cores()) if threaded else 1
+        self._most = min(_MOST_THREADS, usable_cores()) if threaded else 1
         self._helpers: list[_Helper] = []
         self.is_busy = False
         """Whether a copy is under way. A hint for threads that can do without the device's lock."""
@@ -123,7 +123,3 @@ def _copy(to: Array, source: Array) -> None:
 
 def _has_packed_rows(image: Array) -> bool:
     return image.strides[-2:] == (image.shape[-1] * image.itemsize, image.itemsize)
-
-
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

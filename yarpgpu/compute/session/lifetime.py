@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import ctypes
 import logging
-import os
 import threading
 import time
 import weakref
 from typing import Any
 
 from yarpgpu.base.messages import warn
+from yarpgpu.base.system import at_fork
 from yarpgpu.compute.session.backlog import Backlog
 from yarpgpu.compute.session.copier import Copier
 from yarpgpu.compute.session.findings import Bounds
@@ -158,4 +158,4 @@ def _after_fork() -> None:
         lifetime._enter_child()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+at_fork(after_in_child=_after_fork)

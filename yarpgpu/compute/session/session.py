@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import gc
-import os
 import threading
 import weakref
 from collections import deque
@@ -16,6 +15,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from yarpgpu.base.hostmemory import leased
+from yarpgpu.base.system import at_fork
 from yarpgpu.compute.session.backlog import Backlog
 from yarpgpu.compute.session.copier import Copier
 from yarpgpu.compute.session.findings import Bounds
@@ -252,7 +252,7 @@ def _forget_other_threads() -> None:
         session._update_direct()
 
 
-os.register_at_fork(after_in_child=_forget_other_threads)
+at_fork(after_in_child=_forget_other_threads)
 
 
 def _forget(memory: Bytes) -> None:
