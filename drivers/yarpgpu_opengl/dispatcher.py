@@ -16,6 +16,7 @@ from yarpgpu_opengl.context.memory import WORD, GlRange
 from yarpgpu_opengl.raster import DrawnImage, Rasteriser
 from yarpgpu_opengl.shaders.translation import BLOCK
 
+_MADE_FOR_GRAPHICS = re.compile(r"\b(?:llvmpipe|GeForce|Quadro|RTX|TITAN|Tegra|Radeon|Intel|Mali|Adreno)\b")
 _MAX_STORAGE_BINDINGS = 0x90DD
 _BLOCKS_A_ROW = 256  # A grid may have only 65,535 along an axis.
 
@@ -69,7 +70,8 @@ void main()
 
 
 def draws_well(renderer: str) -> bool:
-    return not re.search(r"\bNVIDIA G?H(?:20|100|200|800)(?!\d)", renderer)
+    """Only families that are made for graphics count, since a Hopper GPU has many names, or none."""
+    return bool(_MADE_FOR_GRAPHICS.search(renderer))
 
 
 class Dispatcher(Rasteriser):

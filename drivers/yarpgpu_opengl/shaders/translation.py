@@ -13,7 +13,8 @@ from yarpgpu_opengl.shaders.resources import ShaderImage
 
 BLOCK = 32, 8
 ADVICE = (
-    "As compute, a fragment shader has no derivatives, and `discard` only in main. Or open (fragments draw)."
+    "As compute, a fragment shader has no derivatives, and `discard` only in main. "
+    "Or open (fragments draw), but not on a Hopper GPU such as an H100, which that can hang."
 )
 
 _VERSION = re.compile(r"#[ \t]*version[ \t]+(\d+).*")
