@@ -108,9 +108,9 @@ def subevents(gpu: IGPUDevice) -> None:
         return flow.SubEvents(kernel, IN, OUT, merge=lambda _, outputs: outputs)
 
     def in_pipeline(given: list[Any]) -> Any:
-        pipe, results = flow.Pipeline(gpu, slots=1024), []
+        pipe, results = flow.Pipeline(gpu), []
         batches = pipe.add(new_batcher(), pipe.source(given, out=flow.Message()))
-        pipe.sink(lambda frame: results.append(frame.data), batches, inline=True)
+        pipe.sink(lambda frame: results.append(frame.data), batches)
         pipe.run()
         return results
 

@@ -4,6 +4,7 @@ import time
 
 import numpy as np
 import pytest
+from flow.helpers import check_accounts
 
 from yarpgpu import ArgumentError, flow
 
@@ -115,6 +116,26 @@ def test_a_slow_reader_bounds_what_is_taken_in(kernel, run, count):
     assert len(leads) == 400
     # A batch in each of two links, one being filled, and a burst of events taken from the first link.
     assert max(leads) <= 4 * 20 + 1
+
+
+@pytest.mark.parametrize("capacity", [None, 3])
+def test_a_list_of_events_keeps_its_numbers_stamps_and_counts(device, kernel, capacity):
+    events = [(number, number % 7 if number < 3000 else 150) for number in range(3020)]
+    given = [flow.Item(event, 5.0, "late") if event[0] == 2000 else event for event in events]
+    pipe, seen, queued = flow.Pipeline(device), [], []
+    source = pipe.source(given, out=flow.Message())
+    batches = pipe.add(flow.SubEvents(kernel, IN, OUT, split=rows, batch=100), source, capacity=capacity)
+
+    def sink(frame):
+        seen.append((frame.sequence, frame.meta, frame.timestamp == 5.0, frame.data[1].tolist()))
+        queued.append(pipe.stats().links["source.out -> SubEvents.in"].queued)
+
+    pipe.sink(sink, batches)
+    pipe.run()
+    assert seen == [(e[0], "late" if e[0] == 2000 else None, e[0] == 2000, expected(e)) for e in events]
+    assert [each.frames for each in pipe.stats().stages.values()] == [3020] * 3
+    assert max(queued) <= (capacity or 100)
+    check_accounts(pipe)
 
 
 def test_an_error_comes_after_the_earlier_results(device, kernel):

@@ -37,6 +37,7 @@ from yarpgpu.flow.stages.functions import (
     ProgramStage,
 )
 from yarpgpu.flow.stages.runs import plan_runs
+from yarpgpu.flow.stages.subevents import SubEvents
 
 
 class Pipeline(Controls):
@@ -197,7 +198,12 @@ class Pipeline(Controls):
     def sink(
         self, work: Callable[..., object], *inputs: Node | Port, name: str | None = None, **options: Any
     ) -> Node:
-        """Add a sink that calls `work(*frames)`. Options are as in `add`."""
+        """Add a sink that calls `work(*frames)`. Options are as in `add`.
+
+        After `SubEvents`, `inline` is the default, since waking a thread takes longer than an event.
+        """
+        senders = [self._port(sender, "output").node for sender in inputs]
+        options.setdefault("inline", any(isinstance(each.component, SubEvents) for each in senders))
         component = FunctionSink(_function(work, "sink"), len(inputs) or 1)
         return self.add(component, *inputs, name=self._name(name, _name_of(work, "sink")), **options)
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -53,6 +55,8 @@ class Batcher:
         self._in = parse_dtype(in_dtype, "subevents, in_dtype")
         self._out = parse_dtype(out_dtype, "subevents, out_dtype")
         self.open = Batch(self.size * self._in.itemsize)
+        self.events_per_batch = 0
+        """How many events like those of the last `add_all` fill a batch."""
         self._arrays: tuple[DeviceArray, DeviceArray] | None = None
 
     def allocate(self, gpu: IGPUDevice) -> None:
@@ -78,6 +82,22 @@ class Batcher:
         batch.chunks.append(chunk)
         batch.room -= len(chunk) or self._in.itemsize
         return batch.room <= 0
+
+    def add_all(self, events: Sequence[Any], chunks: Sequence[bytes]) -> list[Batch]:
+        """As `add` and `take` for each event in turn. Returns the batches that this has filled."""
+        least, full, start = self._in.itemsize, [], 0
+        ends = list(accumulate([len(chunk) or least for chunk in chunks], initial=0))
+        self.events_per_batch = self.size * least * len(events) // ends[-1]
+        while start < len(events):
+            batch = self.open
+            stop = max(bisect_right(ends, ends[start] + batch.room) - 1, start + (not batch.events))
+            batch.events += events[start:stop]
+            batch.chunks += chunks[start:stop]
+            batch.room -= ends[stop] - ends[start]
+            if batch.room <= 0 or stop < len(events):
+                full.append(self.take())
+            start = stop
+        return full
 
     def take(self) -> Batch:
         batch, self.open = self.open, Batch(self.size * self._in.itemsize)

@@ -5,7 +5,8 @@ Counts, order, stamps and waiting are as if each had been sent alone.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count, islice, repeat
 from time import perf_counter, time
 from typing import Any
 
@@ -16,12 +17,44 @@ from yarpgpu.flow.engine.ring import Ticket
 from yarpgpu.flow.engine.waiting import Aborted
 from yarpgpu.flow.parts.ports import Item
 
+_LONGEST = 1024
+"""A longer burst saves nothing more."""
 
-def pour(outlet: Outlet, items: Iterator[Any]) -> bool:
+
+def pour(outlet: Outlet, items: Iterator[Any], *, is_list: bool) -> bool:
     """Send a source's messages until it must end. If its links do not suit, only return False."""
     node, link = outlet.node, _plain_link(outlet)
     if link is None or link.receiver.is_guest:
         return False
+    if not is_list:  # The next message may be long in coming.
+        _pour_each(link, items)
+    while is_list and node.ending_since is None and (burst := list(islice(items, link.capacity))):
+        if any(issubclass(kind, Item) for kind in set(map(type, burst))):
+            _pour_each(link, burst)
+        else:
+            _pour_all(link, burst)
+    return True
+
+
+def _pour_all(link: Link, burst: Sequence[Any]) -> None:
+    node, outlet, none = link.sender, link.outlet, repeat(None)
+    with node.lock:
+        node.check_running()
+        while link.frames:
+            node.sleep(link)
+        stamps = count(outlet.count), repeat(time()), none, repeat(now := perf_counter())
+        first, *rest = map(Ticket, repeat(link.receiver), none, burst, *stamps)
+        link.put(first)
+        link.frames += rest
+        link.sent += len(rest)
+        if link.closed:
+            link.close()
+    outlet.count += len(burst)
+    node.tally.count_many(len(burst), now, now, now)
+
+
+def _pour_each(link: Link, items: Iterable[Any]) -> None:
+    node, outlet = link.sender, link.outlet
     receiver, frames, lock, tally = link.receiver, link.frames, node.lock, node.tally
     for item in items:
         if not tally.frames or isinstance(item, Item):
@@ -40,7 +73,6 @@ def pour(outlet: Outlet, items: Iterator[Any]) -> bool:
             tally.last = now
         if node.ending_since is not None:
             break
-    return True
 
 
 def gather(node: Node, first: Frame) -> list[Ticket]:
@@ -49,16 +81,23 @@ def gather(node: Node, first: Frame) -> list[Ticket]:
     if not (control.faults.drops or control.trace):
         with node.lock:
             link = node.links[0]
-            if count := len(link.frames):
+            if more := len(link.frames):
                 tickets += link.frames
                 link.frames.clear()
-                link.delivered += count
+                link.delivered += more
                 if link.sender.waiting is link:
                     link.sender.wake()
-        if count:
+        if more:
             node.cause = tickets[-1]
-            node.tally.count_many(count, tickets[1].born, tickets[-1].born, perf_counter())
+            node.tally.count_many(more, tickets[1].born, tickets[-1].born, perf_counter())
     return tickets
+
+
+def ask_for(node: Node, messages: int) -> None:
+    """Let so many messages wait for the next `gather`, unless the user has chosen the link's capacity."""
+    if (link := node.links[0]).is_tight:
+        with node.lock:
+            link.capacity = link.limit = max(link.sender.settings.slots, min(messages, _LONGEST))
 
 
 def scatter(outlet: Outlet, tickets: Sequence[Ticket]) -> None:

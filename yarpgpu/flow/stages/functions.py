@@ -31,9 +31,8 @@ class IterableSource(Component):
 
     def process(self) -> None:
         outlet = node_of(self).outlets["out"]
-        if (outlet.ring is None and bursts.pour(outlet, self._items)) or (
-            item := next(self._items, _END)
-        ) is _END:
+        is_poured = outlet.ring is None and bursts.pour(outlet, self._items, is_list=not self._may_reuse)
+        if is_poured or (item := next(self._items, _END)) is _END:
             self.end()
             return
         data, timestamp, meta = item if isinstance(item, Item) else (item, None, None)

@@ -39,7 +39,8 @@ class SubEvents(Component):
 
     A launch has at most `batch` records and `batch` events; a larger event takes several launches. No event
     waits more than `max_wait` seconds for others. With `on_fault="drop"`, a fault drops the whole batch and
-    counts once. In a pipeline, events are messages. `map` needs no pipeline, and is faster.
+    counts once. In a pipeline, events are messages, and about a batch of them may queue, unless you pass
+    `capacity`. `map` needs no pipeline.
     """
 
     inputs = ("in",)
@@ -83,19 +84,17 @@ class SubEvents(Component):
         return self.outputs
 
     def process(self, frame: Frame) -> None:
-        batcher, split = self._batcher, self._split
-        pack, add = batcher.pack, batcher.add
-        for ticket in bursts.gather(node_of(self), frame):
-            chunk, full = pack(split(ticket.data) if split else ticket.data), None
-            if len(chunk) > batcher.open.room:
-                full = batcher.take()
-            if not batcher.open.events:
-                self.wake_at = time.monotonic() + batcher.max_wait
-            is_full = add(ticket, chunk)
-            if full:
-                self._send_results(full)
-            if is_full:
-                self.timeout()
+        batcher, node, deadline = self._batcher, node_of(self), time.monotonic() + self._batcher.max_wait
+        tickets = bursts.gather(node, frame)
+        events: Iterable[Any] = [ticket.data for ticket in tickets]
+        chunks = list(map(batcher.pack, map(self._split, events) if self._split else events))
+        if full := batcher.add_all(tickets, chunks):
+            self.wake_at = None
+        if batcher.open.events:
+            self.wake_at = self.wake_at or deadline
+        bursts.ask_for(node, batcher.events_per_batch)
+        for batch in full:
+            self._send_results(batch)
 
     def timeout(self) -> None:
         self.wake_at = None
