@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import yarpgpu
-from yarpgpu import ArgumentError, ImageError, flow
+from yarpgpu import ArgumentError, ImageError, flow, vision
 
 RANDOM = np.random.default_rng(2)
 
@@ -130,3 +130,51 @@ def test_floats_go_from_file_to_file(run, tmp_path, suffix, shape):
     yarpgpu.write_image(tmp_path / f"in/a.{suffix}", values)
     run(flow.FolderSource(tmp_path / "in", None), flow.FolderSink(tmp_path / "out", suffix))
     assert_array_equal(run(flow.FolderSource(tmp_path / "out", "native")).arrays[0], values, strict=True)
+
+
+def staged(tmp_path, type, make, /, **sink):
+    """An orange picture, read as `type`, after the stage `make(gpu)` and a FolderSink."""
+    yarpgpu.write_image(tmp_path / "a.png", np.full((20, 36, 3), (220, 120, 30), np.uint8))
+    with yarpgpu.open("(device cpu)") as gpu:
+        pipe = flow.Pipeline(gpu)
+        result = pipe.stage(make(gpu), pipe.add(flow.FolderSource(tmp_path / "a.png", type)))
+        pipe.add(flow.FolderSink(tmp_path / "out", **sink), result)
+        pipe.run()
+    return yarpgpu.read_image(tmp_path / "out/a.png")
+
+
+@pytest.mark.parametrize(
+    ("type", "make"),
+    [
+        ("bgr", lambda gpu: vision.flip(0)),
+        ("bgr", lambda gpu: gpu.load("copy")),
+        ("rgb", lambda gpu: gpu.load("copy") | vision.convert("rgb", "bgr")),
+        ("nv12", lambda gpu: vision.convert("nv12", "rgb")),
+    ],
+)
+def test_a_sink_knows_the_encoding_after_a_stage(tmp_path, type, make):
+    assert_allclose(staged(tmp_path, type, make)[5, 5], (220, 120, 30), atol=2)
+
+
+def test_a_sink_does_not_guess_what_a_function_has_done(tmp_path):
+    def make(gpu):
+        return lambda frame, out: out.write(frame)
+
+    with pytest.raises(ArgumentError, match="may or may not be bgr; tell the FolderSink with type="):
+        staged(tmp_path, "bgr", make)
+    assert staged(tmp_path, "bgr", make, type="bgr")[5, 5].tolist() == [220, 120, 30]
+
+
+@pytest.mark.parametrize(
+    ("type", "make"),
+    [
+        ("bayer_rggb", lambda gpu: vision.gaussian(3)),
+        ("nv12", lambda gpu: vision.resize(8, 8)),
+        ("nv21", lambda gpu: vision.convert("nv12", "rgb")),
+        ("bgr", lambda gpu: gpu.load("copy") | vision.convert("rgb", "mono")),
+        ("bgr", lambda gpu: gpu.load("pass-red")),
+    ],
+)
+def test_a_stage_that_would_misread_its_source_is_refused(tmp_path, type, make):
+    with pytest.raises(ArgumentError, match=f"the input is {type}, which it does not take"):
+        staged(tmp_path, type, make)

@@ -85,7 +85,7 @@ def test_frames_from_elsewhere(gpu, tmp_path):
 
 
 def test_what_a_stage_may_have_changed_is_not_guessed(gpu, tmp_path):
-    with pytest.raises(ArgumentError, match=r"may or may not be bgr8.*type="):
+    with pytest.raises(ArgumentError, match=r"may or may not be bgr;.*type="):
         record(gpu, BagSource(camera(tmp_path)), BagSink(tmp_path / "a"), copy)
     pipe = flow.Pipeline(gpu)
     small = pipe.stage(

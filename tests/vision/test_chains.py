@@ -382,6 +382,10 @@ def test_a_users_kernel_can_include_the_header(gpu):
         (lambda: vision.median(10**9), "from 1 to 31"),
         (lambda: vision.convert("nv13", "rgb"), "the nearest: nv"),
         (lambda: vision.convert("rgb", "nv12") | vision.flip(0), "flip would mix up the colours of nv12"),
+        (
+            lambda: vision.convert("nv12", "rgb") | vision.flip(0) | vision.convert("bgr", "mono"),
+            "convert: the input is rgb, which it does not take",
+        ),
         (lambda: vision.convert("nv12", "rgb", full_range="false"), "pass True or False"),
         (lambda: vision.nms(by_class="no"), "pass True or False"),
         (lambda: vision.draw_boxes(np.zeros((0, 3))), "colours is empty"),

@@ -236,7 +236,12 @@ def _input(session: Session, operation: Operation, number: int, image: Any) -> A
     )
     if frames.is_pillow(image):
         return frames.picture(image, wanted)
-    given, named = type_of(image), PIXEL_TYPES.get(wanted)
+    check_encoding(place, type_of(image), PIXEL_TYPES.get(wanted))
+    return frames.as_frame(session, image, place)
+
+
+def check_encoding(place: str, given: PixelType | None, named: PixelType | None) -> None:
+    """`named` is what a program expects, or None if it works on each channel of whole pixels."""
     # A gray image may be the carrier of a mosaic, or of 4:2:0.
     if (
         given
@@ -244,9 +249,8 @@ def _input(session: Session, operation: Operation, number: int, image: Any) -> A
         and (given.encoding != named.encoding if named else given.is_yuv or given.is_bayer)
     ):
         raise ArgumentError(
-            f"{place} is {given.name}, which it does not take; start with vision.convert({given.name!r}, ...)"
+            f"{place} is {given.name}, which it does not take; put vision.convert({given.name!r}, ...) first"
         )
-    return frames.as_frame(session, image, place)
 
 
 def _sized(frame: AnyArray, settings: Settings, operation: Operation) -> AnyArray:

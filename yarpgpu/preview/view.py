@@ -8,15 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from yarpgpu.base.pixels import PIXEL_TYPES, PixelType
+from yarpgpu.base.pixels import PixelType
 from yarpgpu.errors import ArgumentError, Error
 from yarpgpu.flow import Parameter, Pipeline
 from yarpgpu.flow.controls import nodes_of
 from yarpgpu.flow.engine.graph import Node
-from yarpgpu.flow.stages.recordings import type_sent
-from yarpgpu.flow.stages.runs import Step
+from yarpgpu.flow.stages.encodings import encoding_sent
 from yarpgpu.preview import pictures
-from yarpgpu.steps import as_plain, encoding_after, literal
+from yarpgpu.steps import as_plain, literal
 
 _FAULT_SECONDS = 2
 """How long a fault stays on the page."""
@@ -58,21 +57,10 @@ class View:
             data = next(iter(data if isinstance(data, tuple) else fields), None)
         if not isinstance(data, np.ndarray) or not data.size:
             return None
-        return pictures.jpeg(data, self._encoding(self._nodes[stage]))
+        return pictures.jpeg(data, encoding_sent(self._nodes[stage], self._types).name)
 
     def set(self, stage: str, name: str, text: str) -> None:
         self.pipeline.set(stage, **{name: literal(text)})
-
-    def _encoding(self, node: Node) -> str | None:
-        """Such as "bgr". A function is taken to keep its input's."""
-        component = node.component
-        stated = PIXEL_TYPES.get(str(getattr(component, "type", "")))
-        if pixel := self._types.get(node.name) or type_sent(component) or stated:
-            return pixel.encoding
-        given = next(map(self._encoding, _senders(node)), None)
-        if isinstance(component, Step) and component.tuned:
-            return encoding_after([component.tuned.program], given)
-        return given
 
 
 def _senders(node: Node) -> list[Node]:

@@ -13,12 +13,13 @@ from typing import Any
 
 from yarpgpu.base.hostmemory import Array
 from yarpgpu.base.messages import warn
-from yarpgpu.base.pixels import pixel_type
+from yarpgpu.base.pixels import PixelType, pixel_type
 from yarpgpu.errors import ArgumentError, Error
 from yarpgpu.flow import Component, Frame
 from yarpgpu.flow.parts.checks import check_choice
 from yarpgpu.flow.stages.component import node_of
-from yarpgpu.flow.stages.recordings import catch_up, image_of, type_of_source
+from yarpgpu.flow.stages.encodings import type_received
+from yarpgpu.flow.stages.recordings import catch_up, image_of
 from yarpgpu.media import files
 from yarpgpu.media.images import encodings
 from yarpgpu.ros import messages
@@ -36,8 +37,8 @@ class BagSink(Component):
 
     Frames from a bag keep their topic, stamps, frame id and CameraInfo. Others go to /camera/image_raw, with
     their `timestamp`. `topic`, `frame_id` and `calibration` replace those, and `calibration=False` writes
-    none. `type` is the frames' pixel type, if that is not gray, RGB or RGBA. A sink right after a source has
-    the source's. A `format` of "jpeg", "png" or "compressedDepth" writes CompressedImage.
+    none. `type` is the frames' pixel type, if that is not gray, RGB or RGBA and the pipeline cannot tell.
+    A `format` of "jpeg", "png" or "compressedDepth" writes CompressedImage.
 
     With a list of topics, it has an input for each, and those four keywords may be lists too.
 
@@ -94,7 +95,7 @@ class BagSink(Component):
         for number, (stream, frame, image) in enumerate(zip(self._streams, frames, images, strict=True)):
             stamp = frame.meta if isinstance(frame.meta, BagStamp) else None
             if not self._count:
-                stream.settle(image, stamp, type_of_source(self, number))
+                stream.settle(image, stamp, None if stream.encoding else type_received(self, number))
                 stream.shares_info = [each.info_topic for each in self._streams].index(
                     stream.info_topic
                 ) < number
@@ -146,8 +147,8 @@ class _Stream:
         self.shares_info = False
         """Whether an earlier stream of the bag writes to the same CameraInfo topic."""
 
-    def settle(self, image: Array, stamp: BagStamp | None, sent: Any) -> None:
-        """Decide what is left open, from the first frame. `sent` is the type of a source right before."""
+    def settle(self, image: Array, stamp: BagStamp | None, sent: PixelType | None) -> None:
+        """Decide what is left open, from the first frame."""
         if not self.topic:
             suffix = {None: "", "compressedDepth": "/compressedDepth"}.get(self.format, "/compressed")
             self.topic = (messages.camera_of(stamp.topic) if stamp else "/camera/image_raw") + suffix
@@ -169,21 +170,13 @@ class _Stream:
         return found
 
 
-def _encoding(image: Array, stamp: BagStamp | None, sent: Any) -> str:
-    original = stamp and pixel_type(stamp.encoding)
-    if stamp and original and (image.dtype, image.shape) == (original.dtype, original.shape(*stamp.size)):
-        if sent or encodings.plain(original) == original:
-            return stamp.encoding
-        raise ArgumentError(
-            f"a stage got {stamp.encoding} frames, and its results may or may not be {stamp.encoding}; "
-            "tell the BagSink with type="
-        )
-    if sent:
-        return messages.encoding_of(sent)
+def _encoding(image: Array, stamp: BagStamp | None, sent: PixelType | None) -> str:
+    """The bag's own spelling stays, such as 16UC1 for depth."""
     try:
-        return messages.encoding_of(messages.type_by_shape(image))
+        pixel = sent or messages.type_by_shape(image)
     except ArgumentError as error:
         raise ArgumentError(f"{error}; convert it, or tell the BagSink its type=") from None
+    return stamp.encoding if stamp and pixel_type(stamp.encoding) == pixel else messages.encoding_of(pixel)
 
 
 def _times(timestamp: float, stamp: BagStamp | None) -> tuple[int, int]:

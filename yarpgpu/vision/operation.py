@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
-import itertools
 import operator
 import weakref
 from collections.abc import Callable, Sequence
@@ -14,7 +13,15 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar
 import numpy as np
 
 from yarpgpu.base.pixels import PIXEL_TYPES
-from yarpgpu.compute.chain import ANY_PIXELS, Device, Operation, inputs_of_series, laid_out, layout_of
+from yarpgpu.compute.chain import (
+    ANY_PIXELS,
+    Device,
+    Operation,
+    check_encoding,
+    inputs_of_series,
+    laid_out,
+    layout_of,
+)
 from yarpgpu.compute.image.frames import AnyArray
 from yarpgpu.compute.launch.placement import check_apart, share_memory
 from yarpgpu.compute.launch.plan import Layout
@@ -72,12 +79,14 @@ def _remade(*makers: Callable[[], Operation]) -> Operation:
 
 class KitOperation(Operation):
     def __init__(self, *steps: KitStep) -> None:
-        for before, step in itertools.pairwise(steps):
-            pixel = PIXEL_TYPES.get(before.encoding or "")
+        pixel = None
+        for step in steps:
             if pixel and (pixel.is_yuv or pixel.is_bayer) and not step.encoding:
                 raise ArgumentError(
-                    f"{step.name} would mix up the colours of {pixel.name}; put it before that {before.name}"
+                    f"{step.name} would mix up the colours of {pixel.name}; put it before that convert"
                 )
+            check_encoding(f"{step.name}: the input", pixel, PIXEL_TYPES.get(step.input_type))
+            pixel = PIXEL_TYPES.get(step.encoding or "", pixel)
         self._steps = steps
         self.name = "|".join(step.name for step in steps)
         self.input_type = steps[0].input_type

@@ -11,16 +11,15 @@ from fractions import Fraction
 from pathlib import Path
 
 from yarpgpu.base.hostmemory import Array
-from yarpgpu.base.pixels import PixelType
 from yarpgpu.errors import ArgumentError, Error, ImageError
 from yarpgpu.flow.engine.frame import Frame
 from yarpgpu.flow.engine.ring import Ticket
 from yarpgpu.flow.stages.component import Component, node_of
-from yarpgpu.flow.stages.recordings import Recording, catch_up, image_of, inputs_of, is_live, type_of_source
+from yarpgpu.flow.stages.encodings import type_received
+from yarpgpu.flow.stages.recordings import Recording, catch_up, image_of, inputs_of, is_live
 from yarpgpu.media import files, sequences, video
 from yarpgpu.media.folders import FrameWriter, raise_error
 from yarpgpu.media.images import Keep, Raw, for_file, named_type, pixel_type
-from yarpgpu.media.images.encodings import plain
 from yarpgpu.media.video import DEFAULT_RATE, Camera, Colour, Stamp, Track
 
 _log = logging.getLogger(__name__)
@@ -161,8 +160,8 @@ class VideoSink(Component):
     VideoSource keep their exact timestamps and their sound. Others are placed by their `timestamp`, counted
     from the first. With `fps`, frames follow each other at that rate, without sound.
 
-    `type` is the frames' pixel type, if that is not gray, RGB or RGBA. A sink right after a source has the
-    source's. YUV is taken to have the matrix and range in `frame.meta`, or else BT.601's limited range.
+    `type` is the frames' pixel type, if that is not gray, RGB or RGBA and the pipeline cannot tell. YUV is
+    taken to have the matrix and range in `frame.meta`, or else BT.601's limited range.
 
     Raises ImageError rather than overwrite a file that the pipeline reads, or with `exact`, rather than store
     16 bits or floats in fewer than 16 bits.
@@ -205,7 +204,7 @@ class VideoSink(Component):
         elif self._first is None:
             # Hold the first frame back: if a stage scales the times, only the second frame shows it.
             files.refuse_overwrite(self._path, inputs_of(self))
-            self._writer.pixel = self._pixel or _encoding_of_source(self)
+            self._writer.pixel = self._pixel or type_received(self)
             self._first = image, frame
         else:
             self._begin(self._first, frame)
@@ -280,7 +279,7 @@ class FolderSink(Component):
 
     def process(self, frame: Frame) -> None:
         if self._inputs is None:
-            self._inputs, self._pixel = inputs_of(self), self._pixel or _encoding_of_source(self)
+            self._inputs, self._pixel = inputs_of(self), self._pixel or type_received(self)
         image, stamp = image_of(frame), frame.meta if isinstance(frame.meta, Stamp) else None
         if self._pixel:
             image = for_file(
@@ -297,12 +296,6 @@ class FolderSink(Component):
 
 def _log_error(error: ImageError) -> None:
     _log.error("%s", error)
-
-
-def _encoding_of_source(sink: Component) -> PixelType | None:
-    """The type of the file source right before the sink, unless an array's shape tells that."""
-    pixel = type_of_source(sink)
-    return pixel if pixel and plain(pixel) != pixel else None
 
 
 def _is_as_stamped(frame: Frame) -> bool:

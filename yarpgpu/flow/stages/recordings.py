@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from yarpgpu.base.hostmemory import Array
-from yarpgpu.base.pixels import PixelType
+from yarpgpu.base.pixels import PIXEL_TYPES, PixelType
 from yarpgpu.errors import ArgumentError, Error
 from yarpgpu.flow.engine.frame import Frame
 from yarpgpu.flow.engine.joins import Matching
@@ -143,13 +143,11 @@ def inputs_of(sink: Component) -> dict[object, Path]:
     return {files.identity(path): path for path in paths}
 
 
-def type_of_source(sink: Component, input: int = 0) -> PixelType | None:
-    """The pixel type of the recording right before the sink."""
-    return type_sent(node_of(sink).links[input].sender.component)
-
-
 def type_sent(source: object) -> PixelType | None:
-    return source._pixel if isinstance(source, Recording) else None
+    """Any other source may name its frames' type in an attribute, as a port does."""
+    return (
+        source._pixel if isinstance(source, Recording) else PIXEL_TYPES.get(str(getattr(source, "type", "")))
+    )
 
 
 def is_live(component: Any) -> bool:
