@@ -124,6 +124,29 @@ def test_functions_that_take_and_return_registers(every_device):
     assert after == [sum(range(n % 8 + 1)) for n in before]
 
 
+def test_vector_registers_in_ranges_and_in_calls(every_device):
+    functions = """
+    .func (.reg .v2 .b32 both) sum_and_product(.reg .v2 .b16 pair)
+    {
+        .reg .b16 sum;
+        add.u16 sum, pair.x, pair.y;  cvt.u32.u16 both.x, sum;
+        mul.wide.u16 both.y, pair.x, pair.y;
+        ret;
+    }"""
+    body = """
+        .reg .v2 .b16 pair<2>; .reg .v2 .b32 result;
+        cvt.u16.u32 pair1.x, n;  cvt.u16.u32 pair1.y, t;
+        call (result), sum_and_product, (pair1);
+        mad.lo.u32 n, result.y, 1000, result.x;"""
+    before, after = run(every_device, body, functions)
+    assert after == [1000 * n * t + n + t for t, n in enumerate(before)]
+
+
+def test_a_register_with_an_offset_as_an_operand(every_device):
+    before, after = run(every_device, "mad.lo.s32 n, n + 1, t+-3, n;")
+    assert after == [(n + 1) * (t - 3) + n for t, n in enumerate(before)]
+
+
 def test_a_call_tree_too_large_to_inline(every_device):
     functions = ".func (.reg .b32 y) f0(.reg .b32 x) { mad.lo.u32 y, x, 3, 1; ret; }\n"
     for depth in range(1, 24):

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from yarpgpu.base.limits import NESTING, PTX_IMPLIED_ZEROS, PTX_VARIABLE_SIZE, TEXT_SIZE, size_text, too_large
+from yarpgpu.ptx.operands import like, names_in, ungroup
 from yarpgpu.ptx.scopes import Scopes
 from yarpgpu.ptx.syntax import (
     TYPE_BITS,
@@ -32,6 +33,7 @@ from yarpgpu.ptx.tokens import END, Tokens, is_name
 _SPACES = {".reg", ".param", ".local", ".shared", ".const", ".global", ".tex"}
 _LINKAGES = {".visible", ".extern", ".weak", ".common"}
 _OPAQUE_TYPES = {"texref", "samplerref", "surfref"}
+_WHOLE_TYPES = {kind + bits for kind in "bsu" for bits in ("16", "32", "64")}
 _LARGEST_ALIGNMENT = 1 << 31
 _BYTE_MASKS = [0xFF << shift for shift in range(0, 64, 8)]
 _CLOSERS = {"{": "}", "(": ")", "[": "]"}
@@ -56,6 +58,7 @@ class _Parser:
         self.source: SourceLine | None = None
         self.outermost: dict[tuple[str, ...], SourceLine] = {}
         self.implied_zeros = 0
+        self.sums: list[tuple[Register, Register, int]] = []
 
     def parse(self) -> Module:
         tokens, module = self.tokens, self.module
@@ -135,9 +138,14 @@ class _Parser:
             while not self.tokens.accept(")"):
                 if found:
                     self.tokens.expect(",")
-                found.append(self.declarator(self.declaration_head(is_extern=False)))
-                if found[-1].space == "reg":
-                    self.scopes.declare_register(found[-1].name, found[-1].type)
+                declared = self.declarator(self.declaration_head(is_extern=False))
+                if declared.space == "reg":  # A vector is passed as its elements.
+                    parts = self.scopes.declare_register(declared.name, declared.type, declared.count)
+                    found += (
+                        replace(declared, name=r.name, count=1, is_array=False) for r in names_in([parts])
+                    )
+                else:
+                    found.append(declared)
         return tuple(found)
 
     def declaration_head(self, is_extern: bool) -> Variable:
@@ -219,7 +227,7 @@ class _Parser:
             if variable.space != "reg":
                 yield variable
             elif tokens.accept("<"):
-                self.scopes.declare_registers(variable.name, variable.type, tokens.integer())
+                self.scopes.declare_registers(variable.name, variable.type, variable.count, tokens.integer())
                 tokens.expect(">")
             else:
                 self.scopes.declare_register(variable.name, variable.type, variable.count)
@@ -247,7 +255,7 @@ class _Parser:
                     name = self.scopes.declare_symbol(variable.name)
                     function.variables[name] = replace(variable, name=name)
             elif not tokens.accept(";"):
-                body.append(self.instruction())
+                body += self.instruction()
 
     def label(self, function: Function, body: list[Instruction | Label]) -> None:
         tokens = self.tokens
@@ -279,7 +287,8 @@ class _Parser:
                 self.symbol()
         self.outermost[tuple(place)] = self.source
 
-    def instruction(self) -> Instruction:
+    def instruction(self) -> list[Instruction]:
+        """A source operand such as `%r1 + 4` becomes an `add` before its instruction."""
         tokens = self.tokens
         line = tokens.line
         guard: Register | Not | None = None
@@ -291,15 +300,27 @@ class _Parser:
         opcode, *modifiers = tokens.name().split(".")
         while tokens.peek().startswith(".") and is_name(tokens.peek()[1:]):
             modifiers.append(tokens.take()[1:])
-        return Instruction(opcode, tuple(modifiers), self.operands(";"), guard, line, self.source)
+        self.sums = []
+        instruction = Instruction(opcode, tuple(modifiers), self.operands(";"), guard, line, self.source)
+        return [*(like(instruction, f"add.s{sum_[0].type[1:]}", *sum_) for sum_ in self.sums), instruction]
 
     def operands(self, closer: str) -> tuple[Operand, ...]:
         found: list[Operand] = []
         while not self.tokens.accept(closer):
             if found and not self.tokens.accept(","):
                 raise self.tokens.unexpected(f"',' or {closer!r}")
-            found.append(self.operand())
-        return tuple(found)
+            operand = self.operand()
+            if found and closer == ";" and isinstance(operand, Register) and operand.type in _WHOLE_TYPES:
+                operand = self.displaced(operand)
+            found.append(operand)
+        return tuple(ungroup(found) if closer == ")" else found)
+
+    def displaced(self, register: Register) -> Register:
+        if offset := self.displacement():
+            self.sums.append(
+                (Register(f"sum.{len(self.sums)}.{register.type}", register.type), register, offset)
+            )
+        return self.sums[-1][0] if offset else register
 
     def operand(self) -> Operand:
         first = self.term()

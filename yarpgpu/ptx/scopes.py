@@ -15,8 +15,17 @@ class _Scope:
     start: int = 0
     end: int = 0
     names: dict[str, Register | Symbol | Group] = field(default_factory=dict)
-    ranges: dict[str, tuple[str, int]] = field(default_factory=dict)
+    ranges: dict[str, tuple[str, int, int]] = field(default_factory=dict)
     labels: set[str] = field(default_factory=set)
+
+    def declare_register(self, name: str, type_: str, width: int) -> Register | Group:
+        """A vector register is a group of plain ones."""
+        declared: Register | Group = Register(name + self.suffix, type_)
+        if width != 1:
+            parts = (Register(f"{name}.{index}{self.suffix}", type_) for index in range(min(width, 8)))
+            declared = Group("{", tuple(parts))
+        self.names[name] = declared
+        return declared
 
 
 class Scopes:
@@ -33,18 +42,12 @@ class Scopes:
         self._closed.append(self._open.pop())
         self._closed[-1].end = statement
 
-    def declare_register(self, name: str, type_: str, count: int = 1) -> None:
-        """A vector register is a group of plain ones."""
-        scope = self._open[-1]
-        if count == 1:
-            scope.names[name] = Register(name + scope.suffix, type_)
-        else:
-            parts = (Register(f"{name}.{index}{scope.suffix}", type_) for index in range(min(count, 8)))
-            scope.names[name] = Group("{", tuple(parts))
+    def declare_register(self, name: str, type_: str, width: int = 1) -> Register | Group:
+        return self._open[-1].declare_register(name, type_, width)
 
-    def declare_registers(self, prefix: str, type_: str, count: int) -> None:
+    def declare_registers(self, prefix: str, type_: str, width: int, count: int) -> None:
         """`%r<8>` declares %r0 to %r7."""
-        self._open[-1].ranges[prefix] = (type_, count)
+        self._open[-1].ranges[prefix] = (type_, width, count)
 
     def declare_symbol(self, name: str) -> str:
         scope = self._open[-1]
@@ -78,10 +81,9 @@ class Scopes:
             if name in scope.names:
                 return scope.names[name]
             for split in splits:
-                type_, count = scope.ranges.get(name[:split], ("", 0))
+                type_, width, count = scope.ranges.get(name[:split], ("", 0, 0))
                 if count and int(name[split:]) < count:
-                    scope.names[name] = Register(name + scope.suffix, type_)
-                    return scope.names[name]
+                    return scope.declare_register(name, type_, width)
         return Symbol(name)
 
     def resolve_labels(self, function: Function) -> None:
