@@ -46,7 +46,10 @@ BY_NUMPY = {
     "hypot(x, y)": (np.hypot, 3, 2, 3),
     "rhypot(x, y)": (lambda x, y: 1 / np.hypot(x, y), 2, 1, 3), "fmod(x, y)": (np.fmod, 0, 0, 100),
     "norm3d(x, y, x)": (lambda x, y: np.hypot(np.hypot(x, y), x), 3, 2, 3),
-    "fdim(x, y)": (lambda x, y: np.where(x <= y, 0, (x - y)), 1, 1, 3),
+    "rnorm3d(x, y, x)": (lambda x, y: 1 / np.hypot(np.hypot(x, y), x), 2, 1, 3),
+    "norm4d(x, y, x, y)": (lambda x, y: np.hypot(*[np.hypot(x, y)] * 2), 3, 2, 3),
+    "rnorm4d(x, y, x, y)": (lambda x, y: 1 / np.hypot(*[np.hypot(x, y)] * 2), 2, 1, 3),
+    "fdim(x, y)": (lambda x, y: np.where(x <= y, 0, x.astype(float) - y.astype(float)), 0, 0, 3),
     "ldexp(x, (int)fminf(fmaxf(y, -3e3f), 3e3f))": (
         lambda x, y: np.ldexp(x, np.fmin(np.fmax(y.astype("f4"), -3e3), 3e3).astype(int)), 0, 0, 1100),
 }  # fmt: skip

@@ -1,7 +1,13 @@
 import numpy as np
 import pytest
+from referee import answers
 
 import yarpgpu
+
+
+@pytest.fixture(scope="session")
+def recorded():
+    return answers.load()
 
 
 @pytest.fixture(scope="session")

@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from referee import answers, kernels
+from referee import kernels
 from referee.cases import all_cases, batches
 from referee.judge import disagreements
 from referee.operands import operands
@@ -18,11 +18,6 @@ _UNRECORDED = {
     r"cvt\.\w+\.(bf16\.[su]8|[su]8\.bf16) .*": "`cvt` between `bf16` and 8-bit integers",
     r"v.*\.b1024.*": "the video selector `.b1024`, which ptxas reads as a type",
 }
-
-
-@pytest.fixture(scope="module")
-def recorded():
-    return answers.load()
 
 
 def _batches(cases):
