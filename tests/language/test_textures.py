@@ -148,14 +148,36 @@ def test_a_surface_traps_outside(compile_on):
 BOTH = np.dtype([("source", np.uint64), ("target", np.uint64)])
 
 
-def test_an_unchecked_fetch_by_index_traps(compile_on):
-    source = """struct Both { cudaTextureObject_t from, to; };
-    __global__ void first(Both b, float* out) { *out = tex1Dfetch<float>(b.from, 0); }"""
-    with yarpgpu.open("(device cpu)") as cpu, pytest.raises(yarpgpu.KernelFault, match="trap"):
-        line = cpu.texture(np.ones(4, np.float32), dimensions=1)
-        compile_on(cpu, source)["first"](
-            cpu.struct(BOTH, source=line, target=line), np.zeros(1, np.float32), threads=1
-        )
+INDIRECT = """struct Both { cudaTextureObject_t from, to; };
+__device__ __noinline__ float get(cudaTextureObject_t t) { return tex1Dfetch<float>(t, 1); }
+__global__ void called(cudaTextureObject_t t, float* out) { *out = get(t); }
+__global__ void field(Both b, float* out) { *out = tex1Dfetch<float>(b.to, 1) + tex1D<float>(b.from, 0); }
+__global__ void chosen(Both b, float* out) { *out = tex1Dfetch<float>((&b.from)[threadIdx.x], 1); }
+__device__ __noinline__ float mixed(Both b) { return tex1Dfetch<float>(b.to, 1) + tex1D<float>(b.from, 0); }
+__global__ void unseen(Both b, float* out) { *out = mixed(b); }"""
+
+
+def test_a_texture_is_checked_in_a_struct_and_through_a_call(gpu):
+    program, out = gpu.compile(INDIRECT), np.zeros(1, np.float32)
+    line, table = (gpu.texture(np.float32([3, 4]), dimensions=1, address=a) for a in ("clamp", "index"))
+
+    def both(source, target):
+        return gpu.struct(BOTH, source=source, target=target)
+
+    for name, right, wrong, expected in (
+        ("called", table, line, 4),
+        ("field", both(line, table), both(line, line), 7),
+        ("chosen", both(table, 0), both(line, 0), 4),
+    ):
+        program[name](right, out, threads=1, block=1)
+        assert out[0] == expected
+        with pytest.raises(ArgumentError, match='tex1Dfetch; pass one with address="index"'):
+            program[name](wrong, out, threads=1, block=1)
+    with pytest.raises(ArgumentError, match=r"field at byte 0.*without `\.surface`"):
+        program["field"](both(line.surface, table), out, threads=1)
+    if gpu.name == "cpu":
+        with pytest.raises(yarpgpu.KernelFault, match="trap"):
+            program["unseen"](both(table, line), out, threads=1)
 
 
 def check_a_graph(gpu):

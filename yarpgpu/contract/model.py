@@ -117,7 +117,10 @@ class Parameter:
     is_whole: bool = False
     """Its type is unknown, but the PTX shows that it is a whole number or an address."""
     texture_uses: str = ""
-    """How the PTX uses it as a texture or surface, as words: "2d.float", "1d.index.integer", "3d.surface"."""
+    """How the PTX uses it as a texture or surface, as words: "2d.float", "1d.index.integer", "3d.surface".
+
+    "8:2d.float" is for a struct's field at offset 8, and "?:2d.float" for a handle of unknown origin.
+    """
 
 
 @dataclass(frozen=True)

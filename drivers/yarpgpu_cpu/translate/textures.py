@@ -171,7 +171,7 @@ def _fetch(frame: CallFrame, instruction: Instruction) -> None:
     if types[1] == "s32" and len(coordinates) == 1:
         fine = BasicBlock()
         code.branch(_is(code, header, "index"), fine)
-        code.fault("trap")  # A GPU would read zeros, and the core cannot check a texture in a struct.
+        code.fault("trap")  # A GPU would read zeros, and the core cannot follow every handle.
         code.block = fine
     code.count(200 + (100 << len(coordinates)))
     stride = code.resize(code.binary("mul", header.channels, header.channel_bytes), 64)

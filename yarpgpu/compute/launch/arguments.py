@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -21,7 +22,7 @@ from yarpgpu.compute.memory.array import (
     storage_of,
 )
 from yarpgpu.compute.memory.records import Record
-from yarpgpu.compute.memory.textures import Texture, as_used, texels_of
+from yarpgpu.compute.memory.textures import Texture, as_used, check_uses, texels_of, uses_at
 from yarpgpu.compute.memory.values import element_dtype, packer
 from yarpgpu.compute.session.session import Session
 from yarpgpu.contract import CType, Parameter
@@ -136,20 +137,21 @@ class _StructRules:
     """Checks a `gpu.struct` against its parameter's fields, and each array in it against its pointer."""
 
     def __init__(self, session: Session, parameter: Parameter, place: str) -> None:
-        self._session, self._size, self._place = session, parameter.size, place
+        self._session, self._parameter, self._place = session, parameter, place
         self._record = Record(parameter.type or CType("struct", "record"))
         self._pointers: dict[int, Pointer] = {}
 
     def __call__(self, value: Struct) -> Struct:
-        given = fields_of(value).record
-        if given.nbytes != self._size:
+        given, size = fields_of(value).record, self._parameter.size
+        if given.nbytes != size:
             raise ArgumentError(
                 f"{self._place}: got a struct of {given.nbytes} bytes ({given.dtype}); "
-                f"pass one of {self._size} bytes (a dtype with align=True pads as C does)"
+                f"pass one of {size} bytes (a dtype with align=True pads as C does)"
             )
         self._record.check(given.dtype, self._place)
-        for texels in fields_of(value).textures:
-            texels.check(self._session, self._place)
+        for offset, texture in fields_of(value).textures.items():
+            texels_of(texture)[0].check(self._session, self._place)
+            check_uses(texture, self._parameter, offset, f"{self._place}, the field at byte {offset}")
         for offset, array in fields_of(value).pointers.items():
             if offset not in self._pointers:
                 name, ctype = self._record.pointer_at(offset) or ("", None)
@@ -173,8 +175,9 @@ def may_be_pointer(parameter: Parameter) -> bool:
     return parameter.type.kind == "pointer" if parameter.type else parameter.size == POINTER_SIZE
 
 
-def _handle(session: Session, texture: Texture, place: str) -> Struct:
+def _handle(session: Session, value: object, parameter: Parameter, place: str) -> Struct:
     """A texture travels as a struct of one field, which keeps it alive as structs keep their arrays."""
+    texture = as_used(value, parameter, place)
     texels_of(texture)[0].check(session, place)
     return Struct(Fields(session, _HANDLE, {"handle": texture}))
 
@@ -182,8 +185,9 @@ def _handle(session: Session, texture: Texture, place: str) -> Struct:
 def converter(session: Session, parameter: Parameter, place: str) -> Converter:
     """Return the function that checks values for one parameter."""
     ctype, size = parameter.type, parameter.size
-    if parameter.texture_uses:
-        return lambda value: _handle(session, as_used(value, parameter.texture_uses, place), place)
+    handle = partial(_handle, session, parameter=parameter, place=place)
+    if uses_at(parameter):
+        return handle
     if ctype and ctype.kind == "pointer":
         return Pointer(session, ctype, place)
     if is_shared(parameter):
@@ -191,7 +195,7 @@ def converter(session: Session, parameter: Parameter, place: str) -> Converter:
     pack = packer(ctype, size, place)
     if ctype and ctype.kind != "record":
         if ctype.dtype == "uint64" and size == POINTER_SIZE:  # The kernel may pass a texture on.
-            return lambda value: _handle(session, value, place) if isinstance(value, Texture) else pack(value)
+            return lambda value: handle(value) if isinstance(value, Texture) else pack(value)
         return pack
     pointer = Pointer(session, None, place) if may_be_pointer(parameter) else None
     check_struct = _StructRules(session, parameter, place)
@@ -200,7 +204,7 @@ def converter(session: Session, parameter: Parameter, place: str) -> Converter:
         if isinstance(value, Struct):
             return check_struct(value)
         if pointer and isinstance(value, Texture):
-            return _handle(session, value, place)
+            return handle(value)
         if pointer and (value is None or isinstance(value, np.ndarray | DeviceArray) or is_foreign(value)):
             return pointer(value)
         if parameter.is_whole and isinstance(value, np.generic | np.ndarray) and value.dtype.kind in "fc":

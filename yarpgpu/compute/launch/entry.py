@@ -11,6 +11,7 @@ from yarpgpu.compute.bounds.check import check_for
 from yarpgpu.compute.launch.arguments import Converter, Pointer, converter, declaration_of, place_of
 from yarpgpu.compute.launch.geometry import Geometry
 from yarpgpu.compute.launch.shared import SharedParameters
+from yarpgpu.compute.memory.textures import uses_at
 from yarpgpu.compute.memory.values import element_dtype
 from yarpgpu.compute.session.module import LoadedModule
 from yarpgpu.contract import CType, KernelInfo
@@ -73,7 +74,7 @@ class Packing:
         """Each scalar's index, and the function that packs it."""
         layout, end = "<", 0
         for index, (parameter, convert) in enumerate(zip(entry.info.parameters, converters, strict=True)):
-            ctype = None if parameter.texture_uses else parameter.type
+            ctype = None if uses_at(parameter) else parameter.type
             dtype = element_dtype(ctype) if ctype and ctype.kind == "scalar" else None
             name = "" if dtype is None else dtype.str[1:]
             if convert is None or (isinstance(convert, Pointer) and convert.plain_dtype is not None):

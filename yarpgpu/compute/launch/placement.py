@@ -22,6 +22,7 @@ from yarpgpu.compute.launch.arguments import HostArgument, PaddedArgument
 from yarpgpu.compute.launch.plan import Output, Plan
 from yarpgpu.compute.launch.structs import Struct, fields_of
 from yarpgpu.compute.memory.array import DeviceArray, storage_of
+from yarpgpu.compute.memory.textures import texels_of
 from yarpgpu.compute.memory.transfers import Transfers
 from yarpgpu.compute.memory.values import check_writable
 from yarpgpu.contract import Argument, Span
@@ -97,7 +98,9 @@ def _place_arguments(
             for array in fields_of(argument).pointers.values():
                 storage_of(array).use(transfers)
             if transfers.recording:
-                transfers.recording.leases.update(fields_of(argument).textures)
+                transfers.recording.leases.update(
+                    texels_of(t)[0] for t in fields_of(argument).textures.values()
+                )
             arguments[index] = fields_of(argument).record.tobytes()
         elif isinstance(argument, DeviceArray) and index not in frames:
             arguments[index] = storage_of(argument).use(transfers)

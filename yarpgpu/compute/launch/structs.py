@@ -11,7 +11,7 @@ import numpy as np
 from yarpgpu.base.hostmemory import Array, address_of
 from yarpgpu.base.messages import describe
 from yarpgpu.compute.memory.array import DeviceArray, as_device_array, check_packed, is_foreign, storage_of
-from yarpgpu.compute.memory.textures import Texels, Texture, texels_of
+from yarpgpu.compute.memory.textures import Texture, texels_of
 from yarpgpu.compute.memory.values import convert_array
 from yarpgpu.compute.session.session import Session
 from yarpgpu.errors import ArgumentError
@@ -28,7 +28,7 @@ class Fields:
         self.session = session
         self.pointers: dict[int, DeviceArray] = {}
         """The array in each pointer field that has one, by the field's offset in bytes."""
-        self.textures: list[Texels] = []
+        self.textures: dict[int, Texture] = {}
         self.record = np.zeros((), dtype)
         self._fill(self.record, fields, "struct")
 
@@ -51,7 +51,7 @@ class Fields:
             texels, as_surface = texels_of(value)
             texels.check(self.session, place)
             target[...] = texels.handles[as_surface]
-            self.textures.append(texels)
+            self.textures[address_of(target) - address_of(self.record)] = value
         elif value is None or isinstance(value, DeviceArray) or is_foreign(value):
             if not is_pointer:
                 raise ArgumentError(

@@ -14,7 +14,7 @@ from yarpgpu.base.hostmemory import Array
 from yarpgpu.base.messages import describe
 from yarpgpu.compute.memory.array import DeviceArray, allocate, storage_of
 from yarpgpu.compute.session.session import Session
-from yarpgpu.contract import TextureLayout
+from yarpgpu.contract import Parameter, TextureLayout
 from yarpgpu.errors import ArgumentError, DeviceError
 
 _NORMALIZABLE = ("uint8", "int8", "uint16", "int16")
@@ -166,26 +166,52 @@ texels_of: Callable[[Texture], tuple[Texels, bool]] = attrgetter("_state")
 """Also gives whether it stands for the surface."""
 
 
-def as_used(value: object, uses: str, place: str) -> Texture:
-    """Check a value for a parameter with these `Parameter.texture_uses`."""
+def uses_at(parameter: Parameter, field: int | str = "") -> list[str]:
+    """The `texture_uses` of the parameter itself, of its field at an offset, or with "?" of some handle."""
+    words = (word.rpartition(":") for word in parameter.texture_uses.split())
+    return [use for at, _, use in words if at == str(field)]
+
+
+def as_used(value: object, parameter: Parameter, place: str) -> Texture:
+    """Check a value for a parameter that is a handle."""
     if not isinstance(value, Texture):
         raise ArgumentError(f"{place}: got {describe(value)}; pass a texture, from `gpu.texture(pixels)`")
-    layout = texels_of(value)[0].layout
-    gives_floats = value.dtype.kind == "f" or layout.normalized_values
-    for use in uses.split():
-        if use[0] != str(len(layout.size)):
-            raise ArgumentError(f"{place}: got {value!r}; the kernel needs one with dimensions={use[0]}")
-        if ("index" in use) != (layout.address == "index"):
-            advice = "uses tex1Dfetch; pass one with" if "index" in use else "needs one without"
-            raise ArgumentError(f'{place}: got {value!r}, but the kernel {advice} address="index"')
-        if use.endswith("float") and not gives_floats:
-            raise ArgumentError(
-                f"{place}: got {value!r}, but the kernel reads floats; "
-                "pass float pixels, or normalized_values=True"
-            )
-        if use.endswith("integer") and gives_floats:
-            raise ArgumentError(
-                f"{place}: got {value!r}, but the kernel reads integers; "
-                "pass integer pixels, without normalized_values"
-            )
-    return Texture(texels_of(value)[0], is_surface="surface" in uses)
+    texels, is_surface = texels_of(value)
+    if uses := uses_at(parameter):
+        is_surface = any("surface" in use for use in uses)
+    texture = Texture(texels, is_surface=is_surface)
+    check_uses(texture, parameter, "", place)
+    return texture
+
+
+def check_uses(texture: Texture, parameter: Parameter, field: int | str, place: str) -> None:
+    """A texture must suit each of its known uses or, with none, one of those that it may be put to."""
+    known = [_misfit(texture, use) for use in uses_at(parameter, field)]
+    possible = [_misfit(texture, use) for use in uses_at(parameter, "?")]
+    if any(known):
+        raise ArgumentError(f"{place}: got {texture!r}, but the kernel {max(known)}")
+    if possible and all(possible) and not known:
+        raise ArgumentError(
+            f"{place}: got {texture!r}, but the kernel {possible[0]}. If it is unused, pass 0"
+        )
+
+
+def _misfit(texture: Texture, use: str) -> str:
+    texels, is_surface = texels_of(texture)
+    layout = texels.layout
+    gives_floats = texture.dtype.kind == "f" or layout.normalized_values
+    if use[0] != str(len(layout.size)):
+        return f"needs one with dimensions={use[0]}"
+    if ("index" in use) != (layout.address == "index"):
+        return (
+            "uses tex1Dfetch; pass one with" if "index" in use else "needs one without"
+        ) + ' address="index"'
+    if ("surface" in use) != is_surface:
+        return (
+            "samples it; pass it without `.surface`" if is_surface else "needs a surface; pass its `.surface`"
+        )
+    if use.endswith("float") and not gives_floats:
+        return "reads floats; pass float pixels, or normalized_values=True"
+    if use.endswith("integer") and gives_floats:
+        return "reads integers; pass integer pixels, without normalized_values"
+    return ""

@@ -54,7 +54,7 @@ def _kernel(module: Module, kernel: Function, order: dict[str, int]) -> KernelIn
     ]
     variables += [variable for function in reach.functions for variable in function.variables.values()]
     shared = tuple(v for v in variables if v.space == "shared" and not v.is_extern)
-    most, uses = _block(kernel, "maxntid"), texture_uses(kernel)
+    most, uses = _block(kernel, "maxntid"), texture_uses(kernel, reach.functions)
     return KernelInfo(
         kernel.name,
         cxx.name_of(kernel.name),
@@ -78,7 +78,7 @@ def _synchronises_grid(reach: _Reach) -> bool:
 def _parameter(offset: int, declared: Variable, uses: str) -> Parameter:
     scalar = "" if declared.is_array else declared.type
     type_ = cxx.built_in({"f32": "float", "f64": "double"}.get(scalar, ""))
-    is_whole, uses = scalar.startswith(("u", "s")), uses if scalar else ""
+    is_whole = scalar.startswith(("u", "s"))
     return Parameter(offset, declared.size, type=type_, is_whole=is_whole, texture_uses=uses)
 
 
