@@ -66,9 +66,20 @@ def test_a_launch_instantiates_its_template(device):
     program = device.compile("""#include <cuda.h>
         template <class T> __global__ void twice(T* x) { x[threadIdx.x] *= 2; }
         void run(float* x, cudaStream_t s) { twice<<<1, 4, 0, s>>>(x); cudaDeviceSynchronize(); }
-        void tune() { cudaDeviceProp facts; cudaGetDeviceProperties(&facts, 0); }""")
+        void tune() { cudaGraph_t graph; cudaGraphCreate(&graph, 0); }""")
     assert list(program) == ["twice<float>"]
     assert doubles(program["twice<float>"])
+
+
+def test_a_launch_may_have_spaces_in_its_chevrons(device):
+    program = device.compile("""template <class T> __global__ void twice(T* x) { x[threadIdx.x] *= 2; }
+        __device__ char text[] = "k << <1, 1>> >()";
+        cudaError_t run(float* x) {
+            twice<float> << <1, 8 >> 1 >> > (x);
+            return cudaErrorInvalidDevicePointer;
+        }""")
+    assert list(program) == ["twice<float>"]
+    assert program.variable("text").tobytes() == b"k << <1, 1>> >()\0"
 
 
 def test_the_standard_library_serves_host_and_device(device):
@@ -92,8 +103,11 @@ def test_the_standard_library_serves_host_and_device(device):
         """template <class T> __device__ T two(T);
         template <> __host__ __device__ float two(float) { return 2; }
         __global__ void twice(float* x) { x[threadIdx.x] *= two(0.f); }""",
+        "__global__ void twice(float* x) { x[threadIdx.x] *= (float)__nv_bfloat16(2) * (float)half(1); }",
+        """struct Two { float v; __device__ Two(float v) : v(v + v) {} };
+        __global__ void twice(float* x) { new (x + threadIdx.x) Two(x[threadIdx.x]); }""",
     ],
-    ids=["restrict", "specialisation"],
+    ids=["restrict", "specialisation", "short floats", "placement new"],
 )
 def test_what_only_nvcc_lets_pass(device, text):
     assert doubles(device.compile(text)["twice"])
@@ -110,8 +124,21 @@ def test_what_only_nvcc_lets_pass(device, text):
         ("#include <lib.h>\nconst int N = LIB_N;\n__global__ void k(int* x) { *x = N; }", r"\(2\).*LIB_N"),
         ("#include <cub/cub.cuh>\n__global__ void k() { cub::NullType n; }", r"\(compiler nvrtc\)"),
         ("__device__ int f(int);\n__global__ void k(int* x) { *x = f(1); }", r"f\(int\) is called"),
+        ("#include <lib.h>\n__device__ void f();\n__global__ void k() { f(); }", r"^[^\n]*\nf\(\) is called"),
+        ("texture<float, 2> t;\n__global__ void k(float* x) { *x = tex2D(t, 0, 0); }", "removed texture ref"),
     ],
-    ids=["kernel", "field", "no host code", "in a kernel", "typo", "constant", "library", "undefined"],
+    ids=[
+        "kernel",
+        "field",
+        "no host code",
+        "in a kernel",
+        "typo",
+        "constant",
+        "library",
+        "undefined",
+        "linked",
+        "old",
+    ],
 )
 def test_what_a_kernel_needs_is_never_skipped(device, text, message):
     with pytest.raises(ProgramError, match=message):

@@ -217,6 +217,18 @@ def test_a_header_named_by_a_macro_is_never_stale(write, each_compiler):
     assert sorted(file.name for file in Path().iterdir()) == ["k.cu", "value.h"]
 
 
+def test_an_include_of_a_macro_counts_only_if_that_is_defined(write, compiler):
+    text = "#ifdef PLUGIN\n#include PLUGIN\n#endif\n#include <absent.h>\nvoid run();\n"
+    write("library.h", text)
+    write("value.h", "#define VALUE 7")
+    with pytest.warns(UserWarning, match="without absent.h"):
+        assert stores(
+            load_program(write("a.cu", '#include "library.h"\n#define VALUE 5\n' + STORE_VALUE), CPU), 5
+        )
+    path = write("b.cu", '#define PLUGIN "value.h"\n#include PLUGIN\n' + STORE_VALUE)
+    assert stores(load_program(path, CPU), 7)
+
+
 def test_source_needs_a_kernel_or_a_template_of_one(compiler):
     assert compile_program("template <class T> __global__ void k(T*) {}", CPU).kernels == ()
     with pytest.raises(ProgramError, match="has no kernel"):

@@ -21,13 +21,15 @@ _STANDARD = "".join(f"#include <{name}>\n" for name in ("algorithm", "cmath", "l
 # What to put before the source when Clang says this of code that nvcc takes.
 _REMEDIES = {
     "undeclared|unknown|no (?:member|type|template) named|no matching": _RUNTIME,
+    # Absent headers, such as cuBLAS's, bring these in.
+    r"(?:undeclared|unknown) .*'(?:__half|half2?'|__nv_bfloat16)": "#include <cuda_bf16.h>\n",
     "restrict requires a pointer": "#define __restrict__\n",
     # To Clang, a specialisation must be marked exactly as its template is.
-    "target attributes do not match": "#undef __host__\n#define __host__\n",
+    "target attributes do not match": "#undef __device__\n#define __device__ __attribute__((host, device))\n",
 }
 _CUDA_NAME = re.compile(r"'(?:cu(?:da|blas|fft|rand|dnn)?[A-Z]|CU)")
 _MISSED = re.compile(r"""(?:undeclared|unknown|identifier) [\w ]*['"](\w+)""")
-_DECLARED = re.compile(r"\w\s[\s*&]*(\w+)\s*[=;\[{(]")
+_DECLARED = re.compile(r"[\w>]\s[\s*&]*(\w+)\s*[=;\[{(]")
 
 
 class Attempt:
@@ -70,7 +72,8 @@ class Attempt:
         if missing := next((each for each in self._errors if each.absent_header), None):
             return self._is_lenient and self._go_without(host, missing)
         log = "".join(each.text for each in self._errors)
-        if sum(self._add(remedy) for sign, remedy in _REMEDIES.items() if re.search(sign, log)):
+        added = sum(self._add(remedy) for sign, remedy in _REMEDIES.items() if re.search(sign, log))
+        if added + ("expected expression" in log and host.join_chevrons()):
             return True
         count, files = len(self._dropped), self.source.texts()
         # In a file that lacks nothing, a bad declaration is a mistake, and perhaps a kernel.

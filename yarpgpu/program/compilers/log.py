@@ -70,6 +70,7 @@ class Refusal(NamedTuple):
 
 def failure(name: str, refusals: Sequence[Refusal]) -> ProgramError:
     """Leads with the first error of the compiler that came closest."""
+    refusals = list({each.compiler: each for each in refusals}.values())  # A second attempt got further.
     best = min(refusals, key=Refusal.distance)
     found = complaints(best.log)
     if not found:
@@ -84,6 +85,8 @@ def failure(name: str, refusals: Sequence[Refusal]) -> ProgramError:
             f"Not found: {listed(absent)}. "
             "For a header of your own, give its folder in include_dirs, or with -I."
         )
+    if re.search(r"\btexture *<", found[0].text):
+        lines.append("CUDA 12 removed texture references. Give the kernel a cudaTextureObject_t parameter.")
     tried = {each.compiler for each in refusals}
     if tried == {"Clang"} and re.search(
         r"(?m)^(?:cub|thrust|cuda|curand|cooperative_groups|nv)[/_]", "\n".join(absent)

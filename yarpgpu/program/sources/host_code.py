@@ -28,6 +28,10 @@ _INITIALISED_MEMBER = re.compile(r"\)\s*:[^;]*[\w>]\s*$")
 _ACCESS = re.compile(r"\s*(?:(?:public|protected|private)\s*:\s*)*")
 # Without one of these, device code would still compile, and mean something else.
 _BEARS_ON_DEVICE = re.compile(r"\b(?:struct|class)\s+[\w:]+\s*<|\bstatic_assert\b")
+# nvcc takes spaces within `<<<` and `>>>`, and some editors put them there.
+_LAUNCH = re.compile(
+    rf"(?s:{COMMENT_OR_LITERAL.pattern})|\boperator\s*<<|(< *< *<)([^;]{{1,1000}}?)(> *> *>)(?=\s*\()"
+)
 _MARKS = frozenset({"__global__", "__device__", "__constant__", "__shared__", "__managed__"})
 
 
@@ -80,6 +84,17 @@ class HostCode:
             for number, line in enumerate(text.split("\n"), 1)
             if (found := _INCLUDE.match(line))
         ]
+
+    def join_chevrons(self) -> bool:
+        """Write each launch as Clang needs it. Returns whether any was written otherwise."""
+
+        def joined(found: re.Match[str]) -> str:
+            if not found[1]:
+                return found[0]
+            return "<<<".ljust(len(found[1])) + found[2] + ">>>".rjust(len(found[3]))
+
+        before, self._texts = self._texts, {file: _LAUNCH.sub(joined, t) for file, t in self._texts.items()}
+        return before != self._texts
 
     def drop_include(self, place: Place) -> bool:
         """Take out an #include, unless it is a part of some declaration."""

@@ -26,9 +26,10 @@ _CAN_LINK = sys.platform != "win32"  # There, only administrators and developers
 
 _INCLUDE = re.compile(
     r"""(?: ^[ \t]*(?:/\*.*?\*/[ \t]*)?\#[ \t]*include\b | __has_include[ \t]*\( )
-        [ \t]* (?: "([^"\n]+)" | <([^>\n]{1,4096})> | \S )""",
+        [ \t]* (?: "([^"\n]+)" | <([^>\n]{1,4096})> | (\w+)(?![^\n/]*\)) | \S )""",
     re.VERBOSE | re.MULTILINE,
 )
+_DEFINED = re.compile(r"\bdefine\b(?:\s|\\|/\*.*?\*/)+(\w+)")
 _ARCHITECTURE_MACROS = ("__CUDA_ARCH", "_PTX_ARCH", "NV_IF_", "NV_DISPATCH_TARGET")
 _HEADER_SUFFIXES = (".h", ".hpp", ".cuh", ".inc", ".inl")
 _MACRO_NAME = re.compile(r"[A-Za-z_]\w*(?:\([\w, .]*\))?", re.ASCII)
@@ -194,13 +195,13 @@ def gather(
     folders = include_folders(path, include_dirs)
     found: dict[Path, str] = {}
     reader = HeaderReader(path.name, text)
-    reached, is_whole = set(folders), True
+    reached, included_macros = set(folders), set()
     waiting = [(text, folders[0])]
     while waiting:
         content, home = waiting.pop()
-        for quoted, angled in _INCLUDE.findall(content):
-            name = quoted or angled
-            is_whole &= bool(name)
+        for quoted, angled, macro in _INCLUDE.findall(content):
+            if not (name := quoted or angled):
+                included_macros.add(macro)
             base, header = find_header(name, [home, *folders[1:]] if quoted else folders[1:], inputs)
             if not base or not header:
                 continue
@@ -216,6 +217,9 @@ def gather(
         return (str(number) / real.relative_to(tree)).as_posix()
 
     headers = {relative(header): content for header, content in found.items()}
+    # Libraries such as Eigen have `#include PLUGIN` for macros that hardly anyone defines.
+    defined = (name for each in (text, *found.values()) for name in _DEFINED.findall(each))
+    is_whole = not included_macros or included_macros.isdisjoint(["", *defines, *defined])
     if inputs and not is_whole:
         # A macro may name any header, so those in the folders that are searched all count.
         for folder in folders:

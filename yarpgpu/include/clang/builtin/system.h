@@ -35,6 +35,8 @@ __Y_METHOD void operator delete(void* p) noexcept { free(p); }
 __Y_METHOD void operator delete[](void* p) noexcept { free(p); }
 __Y_METHOD void operator delete(void* p, size_t) noexcept { free(p); }
 __Y_METHOD void operator delete[](void* p, size_t) noexcept { free(p); }
+__Y_METHOD void operator delete(void*, void*) noexcept {}
+__Y_METHOD void operator delete[](void*, void*) noexcept {}
 
 // __syncthreads is Clang's own.
 __Y_DEVICE int __syncthreads_count(int test) { return __nvvm_bar0_popc(test); }

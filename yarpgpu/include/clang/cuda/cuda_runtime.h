@@ -13,7 +13,12 @@
 #define CUDA_VERSION CUDART_VERSION
 #define __CUDA_RUNTIME_H__
 
-typedef enum cudaError { cudaSuccess, cudaErrorInvalidValue, cudaErrorMemoryAllocation } cudaError_t;
+typedef enum cudaError {
+    cudaSuccess, cudaErrorInvalidValue, cudaErrorMemoryAllocation, cudaErrorInitializationError,
+    cudaErrorInvalidConfiguration = 9, cudaErrorInvalidPitchValue = 12, cudaErrorInvalidDevicePointer = 17,
+    cudaErrorNoDevice = 100, cudaErrorInvalidDevice, cudaErrorNotReady = 600, cudaErrorLaunchFailure = 719,
+    cudaErrorNotSupported = 801, cudaErrorUnknown = 999
+} cudaError_t;
 enum cudaMemcpyKind {
     cudaMemcpyHostToHost, cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaMemcpyDeviceToDevice, cudaMemcpyDefault
 };
@@ -23,6 +28,14 @@ typedef struct cudaArray* cudaArray_t;
 struct cudaPitchedPtr { void* ptr; size_t pitch, xsize, ysize; };
 struct cudaExtent { size_t width, height, depth; };
 struct cudaPos { size_t x, y, z; };
+struct cudaDeviceProp {
+    char name[256];
+    size_t totalGlobalMem, totalConstMem, sharedMemPerBlock, sharedMemPerBlockOptin, sharedMemPerMultiprocessor;
+    int major, minor, warpSize, regsPerBlock, multiProcessorCount, maxThreadsPerBlock, maxThreadsPerMultiProcessor;
+    int maxThreadsDim[3], maxGridSize[3];
+};
+enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize = 8, cudaFuncAttributePreferredSharedMemoryCarveout };
+enum cudaFuncCache { cudaFuncCachePreferNone, cudaFuncCachePreferShared, cudaFuncCachePreferL1, cudaFuncCachePreferEqual };
 
 const char* cudaGetErrorString(cudaError_t);
 const char* cudaGetErrorName(cudaError_t);
@@ -33,5 +46,6 @@ __Y_CALL(Malloc) __Y_CALL(MallocHost) __Y_CALL(MallocManaged) __Y_CALL(MallocPit
 __Y_CALL(Free) __Y_CALL(FreeHost) __Y_CALL(FreeAsync) __Y_CALL(Memset) __Y_CALL(MemsetAsync) __Y_CALL(Memset2D)
 __Y_CALL(Memcpy) __Y_CALL(MemcpyAsync) __Y_CALL(Memcpy2D) __Y_CALL(Memcpy2DAsync) __Y_CALL(GetSymbolAddress)
 __Y_CALL(MemcpyToSymbol) __Y_CALL(MemcpyToSymbolAsync) __Y_CALL(MemcpyFromSymbol)
+__Y_CALL(GetDeviceProperties) __Y_CALL(FuncSetAttribute) __Y_CALL(FuncSetCacheConfig) __Y_CALL(DeviceSetCacheConfig)
 __Y_CALL(StreamCreate) __Y_CALL(StreamDestroy) __Y_CALL(StreamSynchronize) __Y_CALL(StreamWaitEvent)
 __Y_CALL(EventCreate) __Y_CALL(EventDestroy) __Y_CALL(EventRecord) __Y_CALL(EventSynchronize) __Y_CALL(EventElapsedTime)
