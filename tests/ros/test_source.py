@@ -111,12 +111,27 @@ def test_compressed_depth(gpu, tmp_path):
     )
     assert np.array_equal(play(gpu, BagSource(path, "/mm"))[0].array, samples)
     np.testing.assert_allclose(play(gpu, BagSource(path, "m"))[0].array, [[np.nan, 10, 1, 0.151779]], 1e-5)
-    with pytest.raises(ImageError, match="RVL"):
+    with pytest.raises(ImageError, match="megapixels"):  # A PNG under that name.
         BagSource(path, "/rvl")
     with pytest.raises(ArgumentError, match=r"several image topics.*/m \(1 messages\), /mm .*, /rvl"):
         BagSource(path)
     with pytest.raises(ArgumentError, match=r"no image topic '/cm'.*/mm"):
         BagSource(path, "/cm")
+
+
+def test_rvl_depth(gpu, tmp_path):
+    # In octal, lowest digit first, with 8 added to all but the last: 2 zeros; 3 others, which are +5, -2 and
+    # +65532, doubled and with the sign in the lowest bit; 1 zero; no others.
+    words = [int(word, 16) for word in ["23a138ff", "fff31000"]]
+    data = struct.pack("<iffIIII", 0, 0, 0, 3, 2, *words)
+    entries = [
+        (topic, START, {"format": "16UC1; compressedDepth rvl", "data": each})
+        for topic, each in [("/whole", data), ("/cut", data[:-4])]
+    ]
+    path = write(tmp_path / "in.mcap", entries)
+    assert play(gpu, BagSource(path, "/whole"))[0].array.tolist() == [[0, 0, 5], [3, 65535, 0]]
+    with pytest.raises(ImageError, match="does not hold 3x2 samples"):
+        BagSource(path, "/cut")
 
 
 def test_calibration(gpu, tmp_path):

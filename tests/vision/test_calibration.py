@@ -105,6 +105,18 @@ def test_ros_files(tmp_path, text, encoding, newline):
     assert Calibration.of(tmp_path / "eye.yaml") == RECTIFIED != PLAIN
 
 
+@pytest.mark.parametrize("suffix", ["yml", "xml", "yml.gz", "xml.gz"])
+def test_opencv_files_in_base64_and_gzip(tmp_path, suffix):
+    file = cv2.FileStorage(str(path := tmp_path / f"eye.{suffix}"), cv2.FILE_STORAGE_WRITE_BASE64)
+    file.write("K", K)
+    file.write("D", D[None, :5].astype("f4"))
+    file.release()
+    assert Calibration.read(path) == Calibration(K, D[:5].astype("f4"))
+    path.write_bytes(path.read_bytes()[:-60])
+    with pytest.raises(ArgumentError, match="cannot read the calibration"):
+        Calibration.read(path)
+
+
 @pytest.mark.parametrize("suffix", ["yml", "xml"])
 def test_opencv_files(tmp_path, suffix):
     path, size = tmp_path / f"eye.{suffix}", {"image_width": 320, "image_height": 240}

@@ -13,8 +13,9 @@ from PIL import Image
 from yarpgpu.base import rows
 from yarpgpu.base.hostmemory import Array
 from yarpgpu.base.pixels import PIXEL_TYPES, PixelType, pixel_type
-from yarpgpu.errors import ArgumentError, ImageError
+from yarpgpu.errors import ArgumentError
 from yarpgpu.media.images import encodings, recode
+from yarpgpu.ros import rvl
 from yarpgpu.vision.calibration import Calibration
 
 IMAGE, COMPRESSED, INFO = (f"sensor_msgs/msg/{name}" for name in ("Image", "CompressedImage", "CameraInfo"))
@@ -109,10 +110,9 @@ def _decoded(data: bytes) -> tuple[Array, PixelType]:
 
 
 def _depth(data: bytes, encoding: str, transport: str) -> Array:
-    if "rvl" in transport:
-        raise ImageError("its depth is compressed with RVL; record it as png, or as raw images")
     _, a, b = _DEPTH_HEADER.unpack_from(data)
-    samples, _ = _decoded(data[_DEPTH_HEADER.size :])
+    packed = data[_DEPTH_HEADER.size :]
+    samples = rvl.decode(packed) if "rvl" in transport else _decoded(packed)[0]
     if pixel_type(encoding).dtype.kind != "f":
         return samples
     with np.errstate(all="ignore"):

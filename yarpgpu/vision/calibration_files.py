@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import base64
+import gzip
 import json
 import os
 import re
 import reprlib
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -33,8 +36,10 @@ _REGION = ("xoffset", "yoffset", "width", "height")
 def load(path: str | os.PathLike[str]) -> Mapping[str, Any]:
     """The file's first document. Numbers stay text, since YAML 1.1 would misread `1e-05` and `010`."""
     try:
-        with Path(path).open("rb") as file:
+        with (gzip.open if Path(path).suffix.lower() == ".gz" else open)(path, "rb") as file:
             data = file.read(_MOST_BYTES + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise ArgumentError(f"it does not unpack ({error}); copy it again") from None
     except OSError as error:
         raise ArgumentError(f"{error.strerror}; check the path") from None
     if len(data) > _MOST_BYTES:
@@ -93,12 +98,20 @@ def numbers(given: Any, name: str, counts: tuple[int, ...] = ()) -> Array:
         if "rows" in given and "cols" in given:
             stated = _flat([given["rows"], given["cols"]], f"the size of {name}").prod()
         given = given.get("data", given)
-    values = _flat(given, name)
+    values = _flat(_unpacked(given, name) if isinstance(given, bytes) else given, name)
     if stated not in (None, len(values)):
         raise ArgumentError(f"{name} has {len(values)} numbers, but its rows and cols make {stated:g}")
     if counts and len(values) not in counts:
         raise ArgumentError(f"{name} has {len(values)} numbers; give {' or '.join(map(str, counts))}")
     return values
+
+
+def _unpacked(data: bytes, name: str) -> Array:
+    """OpenCV's base64 holds the type, such as "1d", in 24 bytes, and then the numbers."""
+    try:
+        return np.frombuffer(data, "<" + data[:24].strip()[-1:].decode().replace("i", "i4"), offset=24)
+    except (TypeError, ValueError):
+        raise ArgumentError(f"the base64 data of {name} is damaged") from None
 
 
 def _flat(given: Any, name: str) -> Array:
@@ -177,11 +190,13 @@ def _xml(text: str) -> Any:
     from xml.etree import ElementTree
 
     def value(element: ElementTree.Element) -> Any:
+        if element.get("type_id") == "binary":
+            return base64.b64decode(element.text or "")
         return {child.tag: value(child) for child in element} or (element.text or "").strip().strip('"')
 
     if "<!DOCTYPE" in text:
         raise ArgumentError("it has a DOCTYPE, which OpenCV never writes; remove it")
     try:
         return value(ElementTree.fromstring(text))
-    except ElementTree.ParseError as error:
+    except (ElementTree.ParseError, ValueError) as error:
         raise ArgumentError(f"it is not valid XML ({error})") from None
