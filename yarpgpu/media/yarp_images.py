@@ -62,15 +62,20 @@ class _Pixels:
 
     def __init__(self, image: Any, pixel: PixelType) -> None:
         self.image = image
-        # YARP gives 4:2:0 one byte a pixel, so the height counts the rows of colour too.
-        shape = (image.height(), image.width(), pixel.channels)[: 2 + (pixel.channels > 1)]
+        shape, strides = layout(pixel, image.width(), image.height(), image.getRowSize())
         self.__array_interface__ = {
             "version": 3,
             "data": (int(image.getRawImage()), False),
             "typestr": pixel.dtype.str,
             "shape": shape,
-            "strides": (image.getRowSize(), pixel.bpp, pixel.dtype.itemsize)[: len(shape)],
+            "strides": strides,
         }
+
+
+def layout(pixel: PixelType, width: int, height: int, row: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The shape and strides. YARP gives 4:2:0 one byte a pixel, so its height counts the rows of colour."""
+    axes = 2 + (pixel.channels > 1)
+    return (height, width, pixel.channels)[:axes], (row, pixel.bpp, pixel.dtype.itemsize)[:axes]
 
 
 def vocab_of(image: Any) -> str:

@@ -43,7 +43,7 @@ def decode(data: bytes) -> Array:
 
 
 def _numbers(words: Array) -> Array:
-    """Each nibble, from a word's highest down, is an octal digit and a bit that says that a higher follows."""
+    """A nibble is an octal digit, plus 8 if a higher one follows. A word's highest nibble comes first."""
     pairs = words.astype(">u4").view(np.uint8)
     nibbles = np.stack([pairs >> 4, pairs & 15], 1).ravel()
     ends = np.flatnonzero(nibbles < 8)

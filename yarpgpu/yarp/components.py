@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from yarpgpu import flow
 from yarpgpu.errors import ArgumentError
 from yarpgpu.flow.parts.ports import PortKind, PortLayout
+from yarpgpu.flow.stages.component import node_of
 from yarpgpu.media.yarp_images import kind_named
 from yarpgpu.yarp.ports import POLL_SECONDS, Received, Receiver, Sender, check_name
 
@@ -49,6 +50,8 @@ class PortSource(_PortComponent):
     def process(self) -> None:
         if self._port and (received := self._port.read(POLL_SECONDS)):
             self._pass_on(received)
+            if (ring := node_of(self).outlets["out"].ring) and ring.takes_locked:
+                self._port.allocate = ring.locked_bytes
 
     def finish(self) -> None:
         for received in self._port.rest() if self._port else ():

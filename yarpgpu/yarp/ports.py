@@ -18,6 +18,7 @@ from yarpgpu.errors import ArgumentError, DeviceError
 from yarpgpu.media import yarp_bindings as bindings
 from yarpgpu.media import yarp_images as images
 from yarpgpu.media.images import recode
+from yarpgpu.media.memory import Allocate, new_frame
 from yarpgpu.yarp import wire
 
 _log = logging.getLogger(__name__)
@@ -88,6 +89,8 @@ class Receiver(Port):
         bindings.check_reading()
         self.skipped = 0
         """Images that a newer one replaced."""
+        self.allocate: Allocate = new_frame
+        """Gives the memory that an image is received into."""
         self._kind = kind
         self._strict = strict
         self._waiting: collections.deque[Received] = collections.deque()
@@ -125,20 +128,19 @@ class Receiver(Port):
         sender = connection.getRemoteContact().getName()
         message = wire.WireMessage(connection)
         try:
-            image = self._read_image(message, sender)
+            found = self._read_image(message, sender)
             message.skip_rest()
         except EOFError:
             return
-        if image is None:
+        if found is None:
             return
         envelope = bindings.envelope_of(connection)  # Not earlier: over mjpeg it is inside the image.
         stamped = None if envelope is None else _stamped_time(envelope)
         timestamp = self._yarp.now() if stamped is None else stamped
-        kind = self._kind or images.BY_VOCAB[images.vocab_of(image)]
-        pixels = images.view(image, self.name)
+        pixels, kind = found
         if not images.holds(kind.pixel, pixels.shape, pixels.dtype):
             self._warn_once(
-                f"{sender} sends {image.width()}x{image.height()} images, which cannot be {kind.pixel.name}; "
+                f"{sender} sends {pixels.shape[1]}x{len(pixels)} images, which cannot be {kind.pixel.name}; "
                 "they are dropped. YUV needs an even width, and 4:2:0 has 3 rows for every 2 of the picture"
             )
             return
@@ -153,20 +155,24 @@ class Receiver(Port):
             self._waiting.append(received)
             self._changed.notify_all()
 
-    def _read_image(self, message: wire.WireMessage, sender: str) -> Any:
-        """An image of the port's kind, or None."""
+    def _read_image(self, message: wire.WireMessage, sender: str) -> tuple[Array, images.ImageKind] | None:
         if (header := message.header()) is not None:
-            given = images.vocab_of_code(header.code)
-            if not (header.width and header.height and self._takes(given, sender)):
+            vocab = images.vocab_of_code(header.code)
+            if not (header.width and header.height and self._takes(vocab, sender)):
                 return None
-            if (image := message.image(header, images.BY_VOCAB[given].pixel.bpp)) is not None:
-                if self._kind is None or given == self._kind.vocab:
-                    return image
-                converted = self._kind.new()
-                converted.copy(image)
-                return converted
+            given = images.BY_VOCAB[vocab]
+            if (pixels := message.pixels(header, given.pixel, self.allocate)) is not None:
+                kind = self._kind or given
+                return pixels if vocab == kind.vocab else self._converted(pixels, given, kind), kind
         self._warn_once(f"{self.name} ignores messages from {sender} that are not images")
         return None
+
+    def _converted(self, pixels: Array, given: images.ImageKind, wanted: images.ImageKind) -> Array:
+        image, result = given.new(), wanted.new()
+        image.resize(pixels.shape[1], len(pixels))
+        images.view(image, self.name)[...] = pixels
+        result.copy(image)
+        return images.view(result, self.name)
 
     def _takes(self, given: str, sender: str) -> bool:
         known = images.BY_VOCAB.get(given)

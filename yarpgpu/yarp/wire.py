@@ -1,4 +1,4 @@
-"""Reads an image off a connection, and checks its header before YARP sees any of it.
+"""Reads an image off a connection, and checks its header.
 
 YARP's own `Image.read` trusts the header, and ends the process if it is not an image's. Nothing can be peeked
 at, and reading each message as a Bottle first takes thirty times as long.
@@ -10,7 +10,13 @@ import ctypes
 import struct
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from yarpgpu.base.hostmemory import Array
+from yarpgpu.base.pixels import PixelType
 from yarpgpu.media import yarp_bindings as bindings
+from yarpgpu.media import yarp_images as images
+from yarpgpu.media.memory import Allocate
 
 # As in yarp/os/Bottle.h.
 _INT32, _STRING, _VOCAB, _BLOB, _LIST, _DICT = 1, 4, 9, 12, 256, 512
@@ -61,23 +67,17 @@ class WireMessage:
         # YARP ignores the upper half of the quantum, and takes the depth from the pixel code.
         return Header(words[5], size, quantum & 0x7FFF or _DEFAULT_QUANTUM, width, height)
 
-    def image(self, header: Header, bpp: int) -> Any:
-        """A FlexImage, or None if the header contradicts itself. Its pixel code must be one of YARP's.
-
-        `getPixelSize` cannot stand in for `bpp`: it says 1 for 4:2:2, whose rows have 2 bytes a pixel.
-        """
-        image = bindings.load().FlexImage()
-        image.setPixelCode(header.code)
-        row = header.width * bpp
-        if (row + -row % header.quantum) * header.height != header.size:
+    def pixels(self, header: Header, pixel: PixelType, allocate: Allocate) -> Array | None:
+        """A view of the pixels without their padding, or None if the header contradicts itself."""
+        row = header.width * pixel.bpp
+        row += -row % header.quantum
+        if row * header.height != header.size:
             return None
-        image.setQuantum(header.quantum)
-        image.resize(header.width, header.height)
-        if image.getRawImageSize() != header.size:
-            return None
-        self._read(int(image.getRawImage()), header.size)
+        data = allocate((header.size,))
+        self._read(data.ctypes.data, header.size)
         self._words[-1] = 0  # No pixels are left to skip.
-        return image
+        shape, strides = images.layout(pixel, header.width, header.height, row)
+        return np.ndarray(shape, pixel.dtype, data, 0, strides)
 
     def skip_rest(self) -> None:
         """Skip the unread bytes, which YARP would take for the start of the next message.

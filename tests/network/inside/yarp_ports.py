@@ -368,8 +368,11 @@ def test_rows_of_any_padding_arrive(quantum):
         assert sender.open("/padded")
         receiver.connect("/padded", "tcp")
         wait_until(sender.getOutputCount)
+        memory = np.zeros(image.getRawImageSize(), np.uint8)
+        receiver.allocate = memory.reshape
         sender.write(image)
-        assert np.array_equal(receiver.read(60).pixels, noise(7))
+        pixels = receiver.read(60).pixels
+        assert np.array_equal(pixels, noise(7)) and np.shares_memory(pixels, memory)
 
 
 @pytest.mark.parametrize(
