@@ -62,7 +62,9 @@ def tunable(make: Callable[_P, _O]) -> Callable[_P, _O]:
         given = inspect.signature(make).bind(*arguments, **keywords)
         given.apply_defaults()
         # The arguments are kept as they are now, whatever becomes of their files and arrays.
-        own = {k: Calibration.of(v) if k == "calibration" else v for k, v in given.arguments.items()}
+        own = given.arguments
+        if "calibration" in own:
+            own["calibration"] = Calibration.of(own["calibration"])
         operation = make(**own)  # type: ignore[call-arg]
         own |= {k: copy.deepcopy(v) for k, v in own.items() if isinstance(v, np.ndarray | list)}
         assert isinstance(operation, KitOperation)
