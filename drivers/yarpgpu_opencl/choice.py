@@ -3,11 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import importlib.util
+import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-from yarpgpu.driver import ConfigError, DeviceError, Property, claim
+from yarpgpu.driver import ConfigError, DeviceError, Error, Property, claim
 from yarpgpu_opencl import cl
+from yarpgpu_opencl.translate.host import Features
+
+_DEVICE_FILES = Path("/dev")
+_GPU_FILES = "dri/renderD*", "nvidia[0-9]*", "mali*", "kgsl*", "galcore", "dxg"
+_DEVICE_SCOPE = 1 << 5  # CL_DEVICE_ATOMIC_SCOPE_DEVICE
 
 
 def choose(config: Property) -> Any:
@@ -37,6 +45,25 @@ def choose(config: Property) -> Any:
     return min(devices, key=lambda device: _kind(device) != "GPU")
 
 
+def objection(config: Property) -> str:
+    """Why the cpu driver is the better choice, or "". Loading OpenCL takes time, so that comes last."""
+    if sys.platform == "linux" and not any(any(_DEVICE_FILES.glob(each)) for each in _GPU_FILES):
+        return "this machine has no GPU"
+    if config.find("compiler").asString().casefold() == "nvrtc":
+        return "it takes no code from (compiler nvrtc)"
+    if not importlib.util.find_spec("ziglang"):
+        return "it needs Clang for CUDA source; run `pip install 'yarpgpu[clang]'`"
+    try:
+        device = choose(config)
+    except Error as error:
+        return str(error)
+    if _kind(device) != "GPU":
+        return f"{describe(device)} is no GPU"
+    if device.address_bits < 64:
+        return f"{describe(device)} has no 64-bit addresses"
+    return "" if features(device).denormals else f"{describe(device)} lacks denormals, so its floats are slow"
+
+
 def describe(device: Any) -> str:
     return f"{device.name.strip()} ({_kind(device)}, {device.platform.name.strip()})"
 
@@ -45,8 +72,33 @@ def is_cpu(device: Any) -> bool:
     return _kind(device) == "CPU"
 
 
+def is_pocl(device: Any) -> bool:
+    return is_cpu(device) and "PoCL" in device.platform.version
+
+
 def is_nvidia(device: Any) -> bool:
     return bool(device.vendor_id == 0x10DE and "NVIDIA" in device.platform.vendor)
+
+
+def features(device: Any) -> Features:
+    kinds, floats = cl.device_fp_config, device.single_fp_config
+    extensions, ieee = device.extensions.split(), kinds.DENORM | kinds.INF_NAN | kinds.ROUND_TO_NEAREST
+    return Features(
+        doubles="cl_khr_fp64" in extensions,
+        denormals=floats & ieee == ieee,
+        division=bool(floats & kinds.CORRECTLY_ROUNDED_DIVIDE_SQRT),
+        wide_atomics="cl_khr_int64_base_atomics" in extensions,
+        fences=fence_options(device) is not None,
+    )
+
+
+def fence_options(device: Any) -> str | None:
+    """The build options with which a fence holds for the whole device, or None if none does."""
+    if is_cpu(device):
+        return ""
+    if device.version.startswith("OpenCL 3"):
+        return "-cl-std=CL3.0" if device.atomic_fence_capabilities & _DEVICE_SCOPE else None
+    return "-cl-std=CL2.0" if device.opencl_c_version.startswith("OpenCL C 2") else None
 
 
 def _kind(device: Any) -> str:

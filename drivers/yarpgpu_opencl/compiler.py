@@ -93,13 +93,13 @@ class ClCompiler:
         code = Code(source.language, data, source.name, is_repeatable=b"printf" not in data)
         return Compiled(code, tuple(infos))
 
-    def build(self, text: str) -> Any:
+    def build(self, text: str, options: str = "") -> Any:
         if self._last and self._last[0] == text:
             return self._last[1]
         # `Program.build` would load a cached binary, which has no argument info, and warn of any log.
         program = cl._cl._Program(self._context, text)
         try:
-            program._build(self._options, [self._device])
+            program._build(b" ".join([self._options, *options.encode().split()]), [self._device])
         except cl.Error as error:
             if error.code != cl.status_code.BUILD_PROGRAM_FAILURE:
                 raise

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 from yarpgpu.driver import (
+    CUDA,
     Argument,
     ArgumentError,
     Bytes,
@@ -27,6 +28,7 @@ from yarpgpu.driver import (
     Span,
     SupportsCompiling,
     SupportsEvents,
+    SupportsFastLaunch,
     SupportsHostMemory,
     SupportsRecovery,
     SupportsRowCopies,
@@ -37,6 +39,8 @@ from yarpgpu_opencl.compiler import ClCompiler
 from yarpgpu_opencl.kernel import ClKernel, ClModule
 from yarpgpu_opencl.memory import ClBuffer, Queues
 from yarpgpu_opencl.scan import cast_alignment, widest_alignment
+from yarpgpu_opencl.translate.host import FLAG_BYTES, SLOT_BYTES
+from yarpgpu_opencl.translated import PtxKernel, PtxModule
 
 OPENCL_C = Language("opencl", "OpenCL C", (".cl", ".kl"), r"\b__kernel\b|\bkernel\s+(?:void|__attribute__)\b")
 
@@ -62,10 +66,20 @@ def _checked(method: _Method) -> _Method:
 
 
 class OpenCLDriver(
-    SupportsCompiling, SupportsHostMemory, SupportsEvents, SupportsRecovery, SupportsRowCopies
+    SupportsCompiling,
+    SupportsHostMemory,
+    SupportsEvents,
+    SupportsRecovery,
+    SupportsRowCopies,
+    SupportsFastLaunch,
 ):
     options = frozenset({"platform", "index"})
-    languages = (OPENCL_C,)
+    languages = (OPENCL_C, CUDA)
+    auto_priority = 50
+
+    @classmethod
+    def auto_objection(cls, config: Property) -> str:
+        return choice.objection(config)
 
     def open(self, config: Property) -> None:
         self._device = device = choice.choose(config)
@@ -76,16 +90,19 @@ class OpenCLDriver(
         except cl.Error as error:
             raise DeviceError(f"{choice.describe(device)} does not open ({error}); check `clinfo`") from None
         self._compiler = ClCompiler(self._context, device)
-        self._code: weakref.WeakSet[ClModule | ClKernel] = weakref.WeakSet()
+        self._code: weakref.WeakSet[object] = weakref.WeakSet()
         self._fault = ""
         self._running: set[str] = set()
         """The kernels that were launched since the device was last idle."""
+        self._may_stop: set[PtxKernel] = set()
+        """Those of them that have an `assert` or a trap."""
         self._largest = device.max_mem_alloc_size
         self._is_nvidia = choice.is_nvidia(device)
+        meeting_room = SLOT_BYTES * min(device.max_work_group_size, 1024) + FLAG_BYTES + _NVIDIA_KEEPS
         x, y, z = device.max_work_item_sizes[:3]
         self.capabilities = Capabilities(
             f"{choice.describe(device)}, through OpenCL",
-            Target((OPENCL_C.name,), "opencl"),
+            Target((OPENCL_C.name, CUDA.name), "opencl", clang_only=True),
             host_is_device=in_place,
             maps_host=in_place,
             max_block_threads=device.max_work_group_size,
@@ -94,8 +111,9 @@ class OpenCLDriver(
             max_shared_bytes=device.local_mem_size - (_NVIDIA_KEEPS if self._is_nvidia else 0),
             memory_bytes=device.global_mem_size,
             survives_fork=False,
-            compiles=self.languages,
+            compiles=(OPENCL_C,),
             graphs_copy_rows=True,
+            usual_shared_bytes=min(device.local_mem_size - meeting_room, 48 * 1024),
         )
 
     def close(self) -> None:
@@ -138,8 +156,7 @@ class OpenCLDriver(
     @_checked
     def download(self, destination: Bytes, source: Span) -> None:
         self._queues.download(self._queues.main, destination, source)
-        self._queues.finish()
-        self._running.clear()
+        self._finish()
 
     @_checked
     def copy(self, destination: Span, source: Span) -> None:
@@ -169,43 +186,64 @@ class OpenCLDriver(
         return self._compiler.compile(source)
 
     @_checked
-    def load(self, code: Code) -> ClModule:
-        text = code.data.decode()
-        module = ClModule(
-            code.name, text, self._compiler.build(text), widest_alignment(text), cast_alignment(text)
-        )
+    def load(self, code: Code) -> ClModule | PtxModule:
+        module: ClModule | PtxModule
+        if code.language == CUDA.name:
+            module = PtxModule(code, self._queues, self.allocate)
+        else:
+            text = code.data.decode()
+            program = self._compiler.build(text)
+            module = ClModule(code.name, text, program, widest_alignment(text), cast_alignment(text))
         self._code.add(module)
         return module
 
-    def unload(self, module: ClModule) -> None:
+    def unload(self, module: ClModule | PtxModule) -> None:
         """pyopencl releases a program with the last reference to it."""
 
     @_checked
-    def kernel(self, module: ClModule, info: KernelInfo) -> ClKernel:
-        kernel = ClKernel(module, info, self._device, self._compiler)
+    def kernel(self, module: ClModule | PtxModule, info: KernelInfo) -> ClKernel | PtxKernel:
+        rest = info, self._device, self._compiler
+        kernel = PtxKernel(module, *rest) if isinstance(module, PtxModule) else ClKernel(module, *rest)
         self._code.add(kernel)
         return kernel
 
-    def variable(self, module: ClModule, symbol: str) -> Span:
+    def variable(self, module: ClModule | PtxModule, symbol: str) -> Span:
+        if isinstance(module, PtxModule):
+            return module.variable(symbol)
         raise ProgramError(f"{module.name}: OpenCL does not let the host reach {symbol}; make it an argument")
 
+    def address(self, span: Span) -> int:
+        return self._queues.addresses.of(span)
+
     @_checked
-    def max_block_threads(self, kernel: ClKernel) -> int:
+    def max_block_threads(self, kernel: ClKernel | PtxKernel) -> int:
         if self._is_nvidia:  # NVIDIA answers 256 for any kernel, but launches larger blocks if they fit.
             return self.capabilities.max_block_threads
         return int(kernel.handle.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._device))
 
     @_checked
-    def prepare_launch(self, kernel: ClKernel, block: Dim3, arguments: Sequence[Argument]) -> bool:
-        kernel.prepare(arguments)
+    def prepare_launch(
+        self, kernel: ClKernel | PtxKernel, block: Dim3, arguments: Sequence[Argument]
+    ) -> bool:
+        if isinstance(kernel, ClKernel):
+            kernel.prepare(arguments)
         return not choice.is_cpu(self._device)  # PoCL compiles a kernel for each block.
 
     @_checked
     def launch(
-        self, kernel: ClKernel, grid: Dim3, block: Dim3, shared: int, arguments: Sequence[Argument]
+        self,
+        kernel: ClKernel | PtxKernel,
+        grid: Dim3,
+        block: Dim3,
+        shared: int,
+        arguments: Sequence[Argument],
     ) -> None:
         try:
-            kernel.launch(self._queues, grid, block, arguments)
+            if isinstance(kernel, ClKernel):
+                kernel.launch(self._queues, grid, block, arguments)
+            else:
+                kernel.launch(self._queues, grid, block, shared, arguments)
+                self._may_stop.update([kernel] * kernel.can_stop)
         except cl.Error as error:
             refusals = cl.status_code.INVALID_WORK_GROUP_SIZE, cl.status_code.OUT_OF_RESOURCES
             if error.code not in refusals or not self._is_alive():
@@ -219,8 +257,7 @@ class OpenCLDriver(
 
     @_checked
     def synchronize(self) -> None:
-        self._queues.finish()
-        self._running.clear()
+        self._finish()
 
     @_checked
     def start_download(self, destination: Bytes, source: Span) -> Any:
@@ -236,6 +273,7 @@ class OpenCLDriver(
         status = event.command_execution_status
         if status < 0:
             raise self._fail(f"OpenCL's status is {cl.status_code.to_string(status, '%d')}")
+        self._raise_stops()
         return bool(status == cl.command_execution_status.COMPLETE)
 
     @_checked
@@ -263,6 +301,17 @@ class OpenCLDriver(
 
     def has_failed(self) -> bool:
         return bool(self._fault)
+
+    def _finish(self) -> None:
+        self._queues.finish()
+        self._running.clear()
+        self._raise_stops()
+        self._may_stop.clear()
+
+    def _raise_stops(self) -> None:
+        for kernel in self._may_stop:
+            if fault := kernel.take_fault(self._queues):
+                raise fault
 
     def _check_size(self, nbytes: int) -> None:
         if nbytes > self._largest:

@@ -51,6 +51,7 @@ class ClKernel:
                 )
         self._pointers = [i for i, each in enumerate(arguments) if each.space in ("global", "constant")]
         self._locals = [i for i, each in enumerate(arguments) if each.space == "local"]
+        self._structs = [i for i, p in enumerate(info.parameters) if p.type and p.type.kind == "record"]
         self._sub_buffer_step = device.mem_base_addr_align // 8
         self._most_constant = device.max_constant_buffer_size
         self._takes_any_buffer = module.alignment <= _MAPPED_ALIGNMENT and all(
@@ -62,9 +63,11 @@ class ClKernel:
 
     def launch(self, queues: Queues, grid: Dim3, block: Dim3, arguments: Sequence[Argument]) -> None:
         if arguments == self._set:
-            _enqueue(queues, self.handle, grid, block, ())
+            enqueue(queues, self.handle, grid, block, ())
             return
         self._set = None
+        for index in self._structs:
+            self._refuse_pointers(queues, index, arguments[index])
         values: list[Any] = list(arguments)
         for index in self._locals:
             values[index] = cl.LocalMemory(int.from_bytes(values[index], "little"))
@@ -77,7 +80,7 @@ class ClKernel:
             else:
                 values[index] = None
         if is_plain:
-            _enqueue(queues, self.handle, grid, block, values)
+            enqueue(queues, self.handle, grid, block, values)
             self._set = list(arguments)
             return
 
@@ -88,7 +91,7 @@ class ClKernel:
             values[index], offsets[index] = self._bind(index, copies.get(span, span))
         if any(offsets.values()):
             values += [offset.to_bytes(8, "little") for offset in offsets.values()]
-        _enqueue(queues, self._shifting() if any(offsets.values()) else self.handle, grid, block, values)
+        enqueue(queues, self._shifting() if any(offsets.values()) else self.handle, grid, block, values)
         for span in {
             span for index, span in spans.items() if not self._arguments[index].const
         } & copies.keys():
@@ -98,6 +101,14 @@ class ClKernel:
         for index, span in enumerate(arguments):
             if isinstance(span, Span) and self._is_between(span) and not self._needs_copy(index, span):
                 self._shifting()
+
+    def _refuse_pointers(self, queues: Queues, index: int, value: Argument) -> None:
+        words = (value[at : at + 8] for at in range(0, len(value), 8)) if isinstance(value, bytes) else ()
+        if any(map(queues.addresses.span_at, words)):
+            raise ArgumentError(
+                f"{self.name}: {self._arguments[index].name} holds an array, and OpenCL C has no pointers in "
+                "structs; pass the array as an argument"
+            )
 
     def _is_between(self, span: Span) -> bool:
         return bool(span.nbytes and span.offset % self._sub_buffer_step)
@@ -171,7 +182,7 @@ class ClKernel:
         return f"__kernel {attribute} void {_SHIFTED}({', '.join(parameters)}) {{ {call}; }}\n"
 
 
-def _enqueue(queues: Queues, kernel: Any, grid: Dim3, block: Dim3, values: Sequence[Any]) -> None:
+def enqueue(queues: Queues, kernel: Any, grid: Dim3, block: Dim3, values: Sequence[Any]) -> None:
     for index, value in enumerate(values):
         if type(value) is bytes:
             kernel._set_arg_buf(index, value)  # `set_arg` comes to this after 20 µs of trying other types.

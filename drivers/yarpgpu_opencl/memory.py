@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import weakref
 from collections import deque
 from typing import Any
 
@@ -12,10 +13,11 @@ from yarpgpu.driver import Bytes, Span
 from yarpgpu_opencl import cl
 
 _FEW = 4  # A query takes time, so this many copies are kept before the first.
+_FIRST_ADDRESS = 0x59C1_7A3E_0000_0000  # Other data is unlikely to look like it.
 
 
 class ClBuffer:
-    __slots__ = ("handle", "host", "nbytes")
+    __slots__ = ("__weakref__", "handle", "host", "nbytes")
 
     def __init__(self, context: Any, nbytes: int, host: Bytes | None = None) -> None:
         """With `host`, that memory is the buffer's own."""
@@ -34,6 +36,28 @@ class ClBuffer:
         return 0 if self.host is None else self.host.ctypes.data
 
 
+class Addresses:
+    """Numbers that stand for arrays in structs, since OpenCL tells no addresses. A launch looks them up."""
+
+    def __init__(self) -> None:
+        self._starts: weakref.WeakKeyDictionary[ClBuffer, int] = weakref.WeakKeyDictionary()
+        self._next = _FIRST_ADDRESS
+
+    def of(self, span: Span) -> int:
+        if span.buffer not in self._starts:
+            self._starts[span.buffer] = self._next
+            self._next += span.buffer.nbytes // 256 * 256 + 512
+        return self._starts[span.buffer] + span.offset
+
+    def span_at(self, word: bytes | bytearray) -> Span | None:
+        """From the address in these 8 bytes to the end of its buffer."""
+        address = int.from_bytes(word, "little")
+        for buffer, start in self._starts.items() if _FIRST_ADDRESS <= address < self._next else ():
+            if 0 <= (offset := address - start) <= buffer.nbytes:
+                return Span(buffer, offset, buffer.nbytes - offset)
+        return None
+
+
 class Queues:
     """Operations go to `main`, in order. Copies that may overlap kernels have a queue for each direction.
 
@@ -42,6 +66,7 @@ class Queues:
 
     def __init__(self, context: Any) -> None:
         self.context = context
+        self.addresses = Addresses()
         self.main, self.up, self.down = (cl.CommandQueue(context) for _ in range(3))
         self._aside = cl.CommandQueue(context)
         """A queue for work that need not wait for kernels."""

@@ -49,7 +49,12 @@ def opened():
 
 
 @pytest.fixture(
-    params=[pytest.param("(device cpu)", id="cpu"), CHECKED_BY_THE_CORE[0], *CHECKED_BY_THE_CORE[3:]]
+    params=[
+        pytest.param("(device cpu)", id="cpu"),
+        CHECKED_BY_THE_CORE[0],
+        *CHECKED_BY_THE_CORE[3:],
+        pytest.param("(device opencl)", id="translated", marks=pytest.mark.thorough),
+    ]
 )
 def any_device(request, opened, no_kernel_lacks_a_twin):
     """All must give the same verdicts."""

@@ -59,7 +59,7 @@ def test_plugin_is_imported_late_and_may_have_an_alias(install):
     rows = listing()
     assert (rows["lamp"], rows["bulb"]) == ("opens Lamp", "alias another name for lamp")
     assert rows["fallback"] == "alias another name for cpu"
-    assert rows["auto"] == f"opens picks {'cuda' if rows['cuda'].startswith('opens') else 'cpu'}"
+    assert rows["auto"].startswith(f"opens picks {yarpgpu.open().name}: ")
 
 
 def test_the_list_gives_languages_and_opens_no_wrapper(install):

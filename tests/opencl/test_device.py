@@ -105,12 +105,6 @@ def test_a_kernel_without_parameters(opencl_config, monkeypatch):
         device.synchronize()
 
 
-def test_a_cuda_program_names_its_drivers(opencl):
-    for attempt in (lambda: opencl.load("k.cubin"), lambda: opencl.compile("__global__ void k() {}")):
-        with pytest.raises(ProgramError, match=r"in CUDA.*runs OpenCL C.*\(device cpu\) or \(device cuda\)"):
-            attempt()
-
-
 def test_execute_on_every_kind_of_memory(device, bgr):
     image = frames(1)[0]
     locked = device.host_array(image.shape, np.uint8)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from yarpgpu import ArgumentError, DeviceError, ProgramError
+from yarpgpu import ArgumentError, ProgramError
 
 BODY = np.dtype([("tag", "i1"), ("mass", "f8")], align=True)
 
@@ -81,8 +81,9 @@ def test_a_value_that_does_not_suit_is_refused(kernels, name, value, message):
 def test_what_opencl_cannot_pass_is_refused(opencl, kernels):
     with pytest.raises(ProgramError, match=r"textured takes .*image2d_t image"):
         kernels["textured"]
-    with pytest.raises(DeviceError, match="pointers in structs"):
-        opencl.struct([("data", np.uintp)], data=opencl.zeros(1))
+    holder = opencl.compile("typedef struct { ulong data; } S; kernel void k(S s) {}")["k"]
+    with pytest.raises(ArgumentError, match="pointers in structs"):
+        holder(opencl.struct([("data", np.uintp)], data=opencl.zeros(1)), threads=1)
 
 
 def test_a_kernel_without_a_bounds_check_gets_exactly_its_threads(opencl, kernels):

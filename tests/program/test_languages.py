@@ -124,7 +124,7 @@ def test_a_computation_takes_the_variant_that_the_device_runs(reciter):
 def test_a_driver_may_mean_another_thing_by_languages(reciter, languages):
     Drivers.factory().add("older", type("Older", (CpuDriver,), {"languages": languages}))
     try:
-        with pytest.raises(LanguageError, match=r"Open \(device cpu\) or \(device cuda\)\."):
+        with pytest.raises(LanguageError, match=r"Open \(device cpu\) or \(device cuda\) or \(device opencl"):
             reciter.load("bw.cu")
     finally:
         Drivers.factory().remove("older")

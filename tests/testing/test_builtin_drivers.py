@@ -1,5 +1,7 @@
 """Every built-in driver runs the conformance suite."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -28,6 +30,12 @@ class TestOpenCL(DriverConformance):
     @pytest.mark.needs("opencl")
     def test_the_suite_runs(self, rig):
         assert set(rig.program()) == {*KERNELS, "reverse", "widths", "increment", "is_null"}
+
+
+@pytest.mark.thorough
+class TestCudaOnOpenCL(DriverConformance):
+    config, optional = "(device opencl)", True
+    kernels = Path(yarpgpu.testing.__file__).with_name("suite.cubin")
 
 
 class TestOpenGL(DriverConformance):

@@ -13,7 +13,7 @@ from yarpgpu.config import Property
 from yarpgpu.contract import CUDA, Capabilities, DeviceDriver
 from yarpgpu.dev.polydriver import open_device
 from yarpgpu.errors import DeviceError, Error
-from yarpgpu.plugins.opening import automatic_order, is_wrapper
+from yarpgpu.plugins.opening import automatic_order, is_wrapper, objections_last
 from yarpgpu.plugins.registry import AUTO, Drivers
 
 _STATE_WIDTH = len("unavailable")
@@ -49,10 +49,16 @@ def command() -> None:
         except Error as error:
             show(name, "unavailable", str(error))
     usable = working | wrappers if working else working
-    if choice := next((name for name in automatic_order(catalogue) if name in usable), None):
-        show(AUTO, "opens", f"picks {choice}")
-    else:
-        show(AUTO, "unavailable", "no driver that it may pick opens")
+    reasons: dict[str, str] = {}
+    order = [name for name in automatic_order(catalogue) if catalogue.main_name(name) == name]
+    for name, objection in objections_last(catalogue, order, Property()):
+        if name in usable and not objection:
+            reasons.pop(name, None)
+            why = "; ".join(reasons.values()) or "it ranks first"
+            show(AUTO, "opens", f"picks {name}: {why}")
+            return
+        reasons[name] = f"{name} comes last, since {objection}" if name in usable else f"{name} does not open"
+    show(AUTO, "unavailable", "no driver that it may pick opens")
 
 
 def _show(columns: str, detail: str) -> None:

@@ -74,6 +74,8 @@ class Capabilities:
     """An access outside an argument raises KernelFault and changes nothing. If not, the core checks."""
     graphs_copy_rows: bool = False
     """`make_graph` takes calls of `copy_rows`. If not, the core records a `copy` for each row."""
+    usual_shared_bytes: int = 48 * 1024
+    """The shared memory that `execute` gives a CUDA kernel if it cannot tell how much that needs."""
 
 
 class DeviceDriver(ABC):
@@ -113,6 +115,11 @@ class Driver(DeviceDriver):
 
     capabilities: Capabilities
     """Set by `open`."""
+
+    @classmethod
+    def auto_objection(cls, config: Property) -> str:
+        """Why `(device auto)` should try this driver only after all others on this machine, or ""."""
+        return ""
 
     @abstractmethod
     def allocate(self, nbytes: int) -> Any:

@@ -27,6 +27,8 @@ class Target:
     """The newest CUDA release whose PTX the device's driver takes, or None for any."""
     compiler: str | None = None
     """The user's `(compiler ...)`, which the core fills in: "clang", "nvrtc", or None for any."""
+    clang_only: bool = False
+    """The driver translates PTX for other makers' devices, so it gets none that NVIDIA's compilers made."""
 
 
 @dataclass(frozen=True)

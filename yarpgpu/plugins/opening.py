@@ -73,6 +73,17 @@ def automatic_order(catalogue: Catalogue) -> list[str]:
     return sorted(priorities, key=lambda name: -priorities[name])
 
 
+def objections_last(catalogue: Catalogue, order: list[str], config: Property) -> Iterator[tuple[str, str]]:
+    """Each driver with its `auto_objection`. One that has any comes again at the end, without."""
+    last = []
+    for name in order:
+        cls = cast(type[Driver], catalogue.load(name))
+        objection = cls.auto_objection(Options(config, {*IMAGE_KEYS, *(cls.options or ())}))
+        last += [(name, "")] * bool(objection)
+        yield name, objection
+    yield from last
+
+
 class Front(NamedTuple):
     """How to put an IGPUDevice over a driver."""
 
@@ -119,7 +130,11 @@ class Opening:
                 Drivers.factory().report(str(error))
             # A key that any candidate reads is not a misspelling, whichever one opens.
             self.known.update(key for choice in order for key in self._catalogue.load(choice).options or ())
-            yield from order
+            for choice, objection in objections_last(self._catalogue, order, self._config):
+                if objection:
+                    _log.info("%s comes last, since %s", choice, objection)
+                else:
+                    yield choice
 
     def _near_misses(self) -> Iterator[str]:
         if not self._wrapped:

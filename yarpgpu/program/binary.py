@@ -109,6 +109,8 @@ def _portable_attempts(section: Portable, fitting: Cubin | None, request: LoadRe
     if source and gpu_of(request.target):
         # The PTX took each #if for another GPU, so prefer the source if it tests the architecture.
         attempts.insert(0 if source.depends_on_gpu() else 1, lambda: _from_source(source, request))
+    elif source and request.target.clang_only:
+        attempts.append(lambda: _from_source(source, request))
     return attempts
 
 
@@ -176,6 +178,7 @@ def _cannot_run(binary: Binary, request: LoadRequest, problems: list[str]) -> Pr
     gpu = gpu_of(request.target)
     argument = f"./{source}" if str(source).startswith("-") else str(source)
     command = f"yarpgpu build {shlex.quote(argument)}" + (f" --arch {gpu}" if gpu else "")
+    command += " --compiler clang" * request.target.clang_only
     others = [str(path) for path in reversed(paths_beside(binary.file.path))]
     instead = f", or load {others[0]} itself" if others else ""
     return ProgramError(

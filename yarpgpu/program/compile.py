@@ -122,11 +122,10 @@ def _warned(name: str, compiled: Compilation) -> Compilation:
 
 def _for_target(source: Source, name: str, target: Target, *, described: bool) -> Compilation:
     gpu = gpu_of(target)
-    candidates = (
-        _for_driver(name, gpu, target) if gpu else compilers.available(target.compiler, for_gpu=False)
-    )
+    choice = "clang" if target.clang_only else target.compiler
+    candidates = _for_driver(name, gpu, target) if gpu else compilers.available(choice, for_gpu=False)
     return _compile(
-        source, name, candidates, _Order(target.compiler, gpu, None if gpu else _LOWEST_FOR_CPU, described)
+        source, name, candidates, _Order(choice, gpu, None if gpu else _LOWEST_FOR_CPU, described)
     )
 
 

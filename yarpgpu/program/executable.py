@@ -31,3 +31,7 @@ class Executable:
 
     Such PTX can be read, but must not run in place of `code`.
     """
+
+    @property
+    def is_cuda(self) -> bool:
+        return self.code.language in ("ptx", "cubin")

@@ -93,11 +93,11 @@ class Recipe:
         text = decode(text.rstrip("\0").encode("utf-8", "replace"))
         request, path = self._request(_TEXT_NAME, inputs), self._folder / _TEXT_NAME
         marked = self._compiler.recognise(text) if self._compiler else None
-        is_cuda = not marked and not self._runs_cuda and CUDA.marks(bare(text))
-        if is_cuda or not (self._compiler or self._runs_cuda):
+        is_cuda = not self._compiler or (not marked and (is_ptx(text) or CUDA.marks(bare(text))))
+        if is_cuda and not self._runs_cuda:
             raise self._lacking(_TEXT_NAME, foreign.text_runners(text))
         try:
-            if self._compiler and (marked or not self._runs_cuda):
+            if self._compiler and not is_cuda:
                 return self._compiler.executable(text, path, marked or self._languages[0], request)
             return _from_ptx(text, request) if is_ptx(text) else _from_source(text, path, request)
         except ProgramError:
@@ -219,9 +219,10 @@ def _from_ptx(text: str, request: LoadRequest) -> Executable:
     try:
         return request.from_ptx("PTX", ptx, describe(ptx, request.name), request.name)
     except Unusable as problem:
+        gpu = gpu_of(request.target)
         raise ProgramError(
             f"{problem}, and cannot run on {request.target.architecture}. Load its .cu file, or a cubin from "
-            f"`yarpgpu build --arch {gpu_of(request.target)}`."
+            f"`yarpgpu build {f'--arch {gpu}' if gpu else '--compiler clang'}`."
         ) from None
 
 

@@ -20,6 +20,7 @@ from yarpgpu.compute.session.session import Session
 from yarpgpu.contract.languages import CUDA
 from yarpgpu.errors import ProgramError
 from yarpgpu.program.load import Recipe
+from yarpgpu.program.request import CLANG_HEADING
 from yarpgpu.program.sources.architecture import gpu_of
 from yarpgpu.vision import library, tuning
 from yarpgpu.vision.code import Slot, Table
@@ -35,18 +36,22 @@ _tables = weakref.WeakKeyDictionary()
 
 
 def machine_of(session: Session) -> tuning.Machine:
-    return tuning.GPU if gpu_of(session.target) else tuning.CPU
+    is_other_gpu = session.target.clang_only and not session.capabilities.host_is_device
+    return tuning.GPU if is_other_gpu or gpu_of(session.target) else tuning.CPU
 
 
 def usable_on(session: Session) -> Callable[[str], bool]:
     if CUDA.name not in session.target.languages:
-        raise ProgramError(f"the camera kit is CUDA code, which {session.name} does not run; use cuda or cpu")
+        raise ProgramError(
+            f"the camera kit is CUDA code, which {session.name} does not run; use cuda, opencl or cpu"
+        )
 
     @cache
     def can_compile() -> bool:
         from yarpgpu.program import compilers
 
-        return next(compilers.available(session.target.compiler), None) is not None
+        choice = "clang" if session.target.clang_only else session.target.compiler
+        return next(compilers.available(choice), None) is not None
 
     return lambda text: library.key_of(text) in library.precompiled() or can_compile()
 
@@ -187,7 +192,7 @@ def _entry(gpu: Device, session: Session, text: str) -> Entry:
         ptx = library.precompiled().get(library.key_of(text))
         # The precompiled code was built without fused operations too, but PTX takes no options.
         recipe = Recipe(session.target, fmad=bool(ptx), device=session.name)
-        executable = recipe.compile(ptx.decode() if ptx else text)
+        executable = recipe.compile(CLANG_HEADING + ptx.decode() if ptx else text)
         entry = Entry(LoadedModule(session, executable), executable.kernels[0])
         entry.check = None  # The tests run a GPU's kernels on the cpu driver too, which checks every access.
         entries[text] = entry

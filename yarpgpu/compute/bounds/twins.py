@@ -13,7 +13,7 @@ from yarpgpu.base import cache
 from yarpgpu.base.dropping import Droppable
 from yarpgpu.compute.session.module import LoadedModule
 from yarpgpu.compute.session.overruns import Legend
-from yarpgpu.contract import Code, KernelInfo, Parameter, Span, Target
+from yarpgpu.contract import Code, CType, KernelInfo, Parameter, Span, Target
 from yarpgpu.errors import ProgramError
 from yarpgpu.program.executable import Executable
 from yarpgpu.program.sources.architecture import newest_ptx
@@ -22,6 +22,8 @@ from yarpgpu.ptx.twin.host import STOPPED, Twin
 
 if TYPE_CHECKING:
     from yarpgpu.ptx import syntax
+
+_ANY = CType("void*", "pointer", 8, pointee=CType("void", "void"))
 
 
 class LoadedTwin(Droppable):
@@ -48,8 +50,9 @@ class LoadedTwin(Droppable):
         self.padding = bytes(-end % 8)
         """The bytes between the kernel's parameters and the twin's own."""
         limits = Parameter(end + -end % 8, 8 + 8 * len(twin.limits))
-        words = (Parameter(limits.offset + limits.size + 8 * n, 8) for n in range(2 + len(twin.variables)))
-        longer = replace(info, parameters=(*info.parameters, limits, *words))
+        serial = Parameter(limits.offset + limits.size, 8)
+        spans = (Parameter(serial.offset + 8 + 8 * n, 8, type=_ANY) for n in range(1 + len(twin.variables)))
+        longer = replace(info, parameters=(*info.parameters, limits, serial, *spans))
         self.handle = session.with_room(partial(driver.kernel, module.handle, longer))
         self.most_threads = session.with_room(partial(driver.max_block_threads, self.handle))
         name = executable.code.name if executable.code.language == "ptx" else f"{executable.name} (PTX)"

@@ -18,7 +18,7 @@ import numpy as np
 from yarpgpu.base.hostmemory import Array
 from yarpgpu.compute.launch.entry import Entry
 from yarpgpu.compute.session.module import LoadedModule
-from yarpgpu.contract import CUDA, Argument, Dim3, Span
+from yarpgpu.contract import Argument, Dim3, Span
 from yarpgpu.errors import ArgumentError, DeviceError, KernelFault, ProgramError
 from yarpgpu.rehearsal.trial import (
     MOST_OUTPUT,
@@ -77,7 +77,7 @@ class Tryout:
         """A second copy of the code, where the first has variables that a kernel could change."""
         entry, driver = self._entry, self._session.driver
         executable = entry.module.executable
-        if CUDA.name not in self._session.capabilities.target.languages:
+        if not executable.is_cuda:
             return entry
         module = LoadedModule(self._session, executable)
         for variable in executable.variables:

@@ -39,7 +39,7 @@ class Entry:
             self.handle = session.with_room(partial(session.driver.kernel, module.handle, info))
             most_threads = session.with_room(partial(session.driver.max_block_threads, self.handle))
         self.check = check_for(module, info, self.handle)
-        self.geometry = Geometry(info, session.capabilities, most_threads)
+        self.geometry = Geometry(info, session.capabilities, most_threads, module.executable.is_cuda)
         self.shared = SharedParameters(info, session.capabilities.max_shared_bytes)
         self.converters = [
             converter(session, parameter, place_of(info.name, index, parameter))

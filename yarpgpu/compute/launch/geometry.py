@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from yarpgpu.base.messages import warn
-from yarpgpu.contract import CUDA, Capabilities, Dim3, KernelInfo
+from yarpgpu.contract import Capabilities, Dim3, KernelInfo
 from yarpgpu.errors import ArgumentError
 
 # 256 threads fit a multiprocessor however many registers each needs.
 _BLOCKS: tuple[Dim3, ...] = ((256, 1, 1), (32, 8, 1), (32, 4, 2))
-_USUAL_SHARED = 48 << 10
 _AXES = "xyz"
 
 
@@ -32,8 +31,10 @@ def parse_dim3(value: Any, what: str, place: str, *, least: int) -> Dim3:
 class Geometry:
     """The launch shapes that suit one kernel on one device."""
 
-    def __init__(self, info: KernelInfo, capabilities: Capabilities, most_threads: int) -> None:
-        self._info = info
+    def __init__(
+        self, info: KernelInfo, capabilities: Capabilities, most_threads: int, is_cuda: bool = True
+    ) -> None:
+        self._info, self._is_cuda = info, is_cuda
         self._limits = capabilities
         self._place = info.name
         self._required = info.required_block
@@ -84,8 +85,9 @@ class Geometry:
     @property
     def usual_shared(self) -> int:
         """The dynamic shared memory that a CUDA kernel can have by default. It is 0 in other languages."""
-        room = min(_USUAL_SHARED, self._limits.max_shared_bytes) - self._info.static_shared_bytes
-        return max(0, room) if CUDA.name in self._limits.target.languages else 0
+        room = min(self._limits.usual_shared_bytes, self._limits.max_shared_bytes)
+        room -= self._info.static_shared_bytes
+        return max(0, room) if self._is_cuda else 0
 
     def check_shared(self, shared: Any) -> int:
         room = self._limits.max_shared_bytes - self._info.static_shared_bytes

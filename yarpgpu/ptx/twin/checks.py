@@ -18,6 +18,8 @@ from yarpgpu.ptx.twin.offsets import Form
 
 LIMITS, SERIAL, REPORT = "yarpgpu_limits", "yarpgpu_serial", "yarpgpu_report"
 """Parameters of the twin."""
+REPORTING = "$report"
+"""The label of the code that writes the report, which ends the twin."""
 _MOST_LIMITS = 128
 _NULL_PAGE = 1 << 16
 _ROUNDS_BETWEEN_POLLS = 1024
@@ -105,9 +107,9 @@ class Checks:
             if run is not runs[-1]:
                 bad = self._compute("pred", "mov.pred", 0)
                 self._say(f"{self._printer.guard(run.tests[0].guard)}not.pred {bad}, {passes};")
-                self._say(f"@{bad} bra $report;")
+                self._say(f"@{bad} bra {REPORTING};")
             self.sites.append([test.site._replace(offset=test.site.offset - run.start) for test in run.tests])
-        self._say("bra $report;")
+        self._say(f"bra {REPORTING};")
         self._to = self.lines
 
     def poll(self) -> None:
@@ -124,7 +126,7 @@ class Checks:
 
     def finish(self, ending: str) -> list[str]:
         """Return all the code. Only one thread writes to the host's memory, and the first report is kept."""
-        self._say("ret;", *self._apart, "$report:")
+        self._say("ret;", *self._apart, f"{REPORTING}:")
         earlier = self._compute("b32", "atom.global.exch.b32", f"[{STOPPED}]", 1)
         self._say(f"@{self._compute('pred', 'setp.ne.u32', earlier, 0)} exit;")
         report = self._compute("b64", "ld.param.u64", f"[{REPORT}]")

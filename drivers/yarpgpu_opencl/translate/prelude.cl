@@ -1,0 +1,35 @@
+// What every translated kernel starts with.
+
+#pragma OPENCL FP_CONTRACT OFF
+#ifdef cl_khr_fp64
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#endif
+#ifdef cl_khr_int64_base_atomics
+#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable
+#endif
+
+#define INLINE static inline __attribute__((always_inline))
+#define THREAD ((uint)(get_local_id(0) + get_local_size(0) * (get_local_id(1) + get_local_size(1) * get_local_id(2))))
+#define LANE (THREAD % 32)
+#define SHARED_WINDOW 0x7ff1000000000000ul
+#define LOCAL_WINDOW 0x7ff2000000000000ul
+#define IS_IN(window, address) ((address) - (window) + (1ul << 32) < 1ul << 33)
+
+// In OpenCL C 1.2 a fence is for the work-group, which is enough only where caches are coherent.
+#if __OPENCL_C_VERSION__ >= 200
+#define DEVICE_FENCE \
+    atomic_work_item_fence(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE, memory_order_acq_rel, memory_scope_device)
+#else
+#define DEVICE_FENCE mem_fence(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+#endif
+
+// PTX may store memory as one type and load it as another.
+#define ANY(type) typedef type __attribute__((may_alias)) any_##type;
+#define ANY_COUNT(type) ANY(type) ANY(type##2) ANY(type##4) ANY(type##8)
+ANY_COUNT(uchar) ANY_COUNT(ushort) ANY_COUNT(uint) ANY_COUNT(ulong)
+
+INLINE void stop(__global uint* status, uint number)
+{
+    if (atomic_cmpxchg(status, 0, number)) return;
+    for (int axis = 0; axis < 3; axis++) status[1 + axis] = get_local_id(axis), status[4 + axis] = get_group_id(axis);
+}

@@ -1,0 +1,146 @@
+"""What is particular to CUDA on OpenCL. test_cuda_suite.py has the kernels that every driver runs."""
+
+import itertools
+import os
+
+import numpy as np
+import pytest
+from vision.kit_cases import CASES, tiled_as
+from vision.test_operations import HASHES, SIZES, TILINGS, run
+
+import yarpgpu
+from yarpgpu import KernelFault, ProgramError
+from yarpgpu.compute.program import state_of
+from yarpgpu.program import compilers
+from yarpgpu.program.files import SHIPPED, shipped_names
+from yarpgpu.program.load import build
+from yarpgpu_opencl import choice
+from yarpgpu_opencl.translate.host import Features
+
+SOURCE = r"""
+__constant__ float gains[2] = {2, 3};
+struct Row { int count; const float* values; };
+template <class T> __global__ void amplify(Row row, T* out) {
+    if (threadIdx.x < row.count) out[threadIdx.x] = row.values[threadIdx.x] * gains[threadIdx.x % 2];
+}
+__global__ void checked(const int* x) { assert(x[threadIdx.x] >= 0); }
+__global__ void talk(long long big, float x) { printf("%d%% \"%5.2f\" %llx??!\n", threadIdx.x, x, big); }
+__global__ void fetch(cudaTextureObject_t image, float* out) { *out = tex2D<float>(image, 0, 0); }
+__global__ void follow(float** rows) { *rows[threadIdx.x] = 1; }
+__global__ void shift(const int* in, int* out) {
+    out[2 * threadIdx.x] = threadIdx.x;
+    out[2 * threadIdx.x + 1] = in[2 * threadIdx.x] + 100;
+}
+"""
+
+
+@pytest.fixture(scope="module")
+def program(opencl):
+    if not compilers.find_clang():
+        pytest.skip("the clang extra is not installed")
+    return opencl.compile(SOURCE)
+
+
+@pytest.fixture
+def no_compiler(monkeypatch):
+    monkeypatch.setattr(compilers, "available", lambda *_, **__: iter(()))
+
+
+def test_a_template_with_a_variable_and_an_array_in_a_struct(opencl, program):
+    amplify, out = program["amplify<double>"], np.zeros(4)
+    layout = np.dtype([("count", np.int32), ("values", np.uintp)], align=True)
+    values = opencl.array([9, 1, 2, 3], np.float32)[1:]
+    opencl.setargument(program, "gains", [10, 100])
+    amplify(opencl.struct(layout, count=3, values=values), out, grid=1, block=4)
+    assert out.tolist() == [10, 200, 30, 0]
+    with pytest.raises(KernelFault, match=r"thread \(3, 0, 0\).* offset 12 of the pointer at byte 8 of row"):
+        amplify(opencl.struct(layout, count=4, values=values), out, grid=1, block=4)
+
+
+def test_a_failed_assert_is_a_fault_and_the_device_goes_on(program):
+    with pytest.raises(KernelFault, match=r":7: in checked, thread \(2, 0, 0\).*`x\[threadIdx.x\] >= 0`"):
+        program["checked"](np.int32([1, 0, -1]), grid=1, block=3)
+    program["checked"](np.int32([1, 0, 1]), grid=1, block=3)
+
+
+def test_printf(opencl, program, capfd):
+    program["talk"](1 << 40, 0.5, grid=1, block=1)
+    opencl.synchronize()
+    assert capfd.readouterr().out == '0% " 0.50" 10000000000??!\n'
+
+
+@pytest.mark.parametrize(
+    ("name", "what"), [("fetch", ":9: fetch uses a texture"), ("follow", "a pointer that")]
+)
+def test_a_kernel_without_a_translation_is_refused_by_name(program, name, what):
+    with pytest.raises(ProgramError, match=rf"{what}.*\(device cpu\)"):
+        program[name]
+
+
+def test_one_array_for_two_arguments(opencl, program):
+    both = opencl.zeros((32, 2), np.int32)
+    for _ in range(2):  # The twin, and then the kernel's own code.
+        both.write(np.zeros((32, 2), np.int32))
+        program["shift"](both, both, grid=1, block=32)
+        assert both.numpy().tolist() == [[t, t + 100] for t in range(32)]
+
+
+def test_nvidias_ptx_is_never_translated(opencl, program, tmp_path, monkeypatch):
+    if not compilers.find_nvrtc():
+        pytest.skip("NVRTC is not installed")
+    source = tmp_path / "one.cu"
+    source.write_text("__global__ void one(int* x) { *x = 1; }")
+    whole = build(source, tmp_path / "whole.cubin", compiler="nvrtc")
+    bare = build(source, tmp_path / "bare.cubin", compiler="nvrtc", embed_source=False)
+    with yarpgpu.open("(device cpu) (compiler nvrtc)") as cpu:
+        ptx = state_of(cpu.load(source)).code.revision.executable.ptx
+    for attempt in (lambda: opencl.load(bare), lambda: opencl.compile(ptx)):
+        with pytest.raises(ProgramError, match=r"is not from Clang.*--compiler clang"):
+            attempt()
+    assert "LLVM NVPTX" in state_of(opencl.load(whole)).code.revision.executable.ptx
+    with pytest.raises(ProgramError, match="cub/cub"):
+        opencl.compile(
+            "#include <cub/cub.cuh>\n__global__ void k(int* x) { *x = cub::BlockReduce<int, 32>().Sum(1); }"
+        )
+    monkeypatch.setattr(compilers, "find_clang", lambda: None)
+    with pytest.raises(ProgramError, match=r"yarpgpu\[clang\]"):
+        opencl.load(source)
+
+
+@pytest.mark.parametrize("name", shipped_names())
+@pytest.mark.ci_runs("bw")
+def test_a_shipped_cubin_needs_no_compiler(opencl, no_compiler, name):
+    ours, random = opencl.load(SHIPPED / f"{name}.cubin"), np.random.default_rng(1)
+    with yarpgpu.open("(device cpu)") as cpu:
+        for w, h in [(219, 67), (2, 5)]:
+            images = random.integers(0, 256, (ours.input_count, h, w, 3), np.uint8)
+            args = (41, 23) if name in ("resize", "letterbox") else None
+            expected = cpu.execute(cpu.load(name), *images, args=args)
+            np.testing.assert_array_equal(opencl.execute(ours, *images, args=args), expected)
+
+
+def _shares():
+    """`WHOLE_KIT=1` tries every pixel type and size, in the tiles for a CPU and for a GPU."""
+    for number, (name, case) in enumerate(CASES.items()):
+        if os.environ.get("WHOLE_KIT"):
+            yield from itertools.product([name], case.kinds, TILINGS[:2], SIZES)
+        else:
+            yield name, case.kinds[0], TILINGS[number % 2], SIZES[0]
+
+
+@pytest.mark.parametrize(("name", "kind", "tiling", "size"), list(_shares()), ids=str)
+@pytest.mark.ci_runs("-(equalize|nv12-rgb)-")
+def test_the_kit_gives_a_gpus_bytes_with_no_compiler(
+    opencl, no_compiler, monkeypatch, name, kind, tiling, size
+):
+    tiled_as(monkeypatch, tiling)
+    assert run(opencl, name, kind, size) == HASHES[f"{name} {kind} {size[0]}"]
+
+
+@pytest.mark.parametrize("name", ["resize-linear-up", "resize-area-up", "perspective", "undistort"])
+@pytest.mark.ci_runs("linear-up")
+def test_so_does_a_device_without_doubles_or_denormals(opencl_config, no_compiler, monkeypatch, name):
+    monkeypatch.setattr(choice, "features", lambda device: Features(*[False] * len(Features._fields)))
+    with yarpgpu.open(opencl_config) as device:
+        kind = CASES[name].kinds[0]
+        assert run(device, name, kind, SIZES[0]) == HASHES[f"{name} {kind} {SIZES[0][0]}"]

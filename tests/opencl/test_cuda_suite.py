@@ -1,0 +1,113 @@
+"""The other drivers' tests of CUDA kernels, on OpenCL. Each passes, or its kernel is refused by name."""
+
+import functools
+import importlib
+import json
+import os
+from pathlib import Path
+
+import pytest
+from corpus.cases import CASES
+from corpus.verdicts import verdict
+from cpu import random_kernels
+
+import yarpgpu
+from yarpgpu.program import compilers
+from yarpgpu.program.request import CLANG_HEADING
+
+SOURCES = Path(random_kernels.__file__).with_name("kernels")
+DIGESTS = json.loads(random_kernels.ANSWERS.read_text())["digests"]
+TOPICS = "atomics barriers calls edges handwritten images library lockstep memory warps"
+FIXTURES = {"kernels", "checked", "every_device"}
+REFUSED = {
+    "barriers_in_a_recursive_function": "rotate_recursively, which is recursive",
+    "calls_recursion": "fibonacci, which is recursive",
+    "calls_mutual_recursion": "_step, which is recursive",
+    "calls_each_level_of_a_recursion_has_its_own_arrays": "merge_sort, which is recursive",
+    "calls_function_pointers_from_an_initialiser": "a call through a pointer",
+    "calls_virtual_functions_of_objects_from_an_earlier_launch": "malloc",
+    "calls_alloca": "alloca",
+    "handwritten_functions_that_take_and_return_registers": "triangle, which is recursive",
+    "handwritten_a_parameter_read_again_after_two_recursive_calls": "which is recursive",
+    "library_malloc_free_and_an_assert_that_holds": "malloc",
+    "lockstep_the_clock_advances": "%clock64",
+    "memory_module_variables_start_initialised_and_keep_their_values": "a pointer that is neither",
+}
+"""What the refusal names, for each test whose kernel has no translation."""
+IN_CI = {
+    "atomics_on_shared_memory": "plain",
+    "barriers_threads_that_returned_count_as_arrived": "plain",
+    "calls_recursion": "plain",
+    "lockstep_a_scan_without_barriers": "plain",
+    "warps_shuffles_of_every_width": "twin",
+}
+
+
+def _adopted(test, name):
+    @functools.wraps(test)
+    def adopted(**arguments):
+        if name not in REFUSED:
+            return test(**arguments)
+        with pytest.raises(yarpgpu.ProgramError, match=f"uses .*{REFUSED[name]}"):
+            test(**arguments)
+
+    adopted.pytestmark = [mark for mark in getattr(test, "pytestmark", ()) if mark.name != "ci_runs"]
+    return pytest.mark.ci_runs(IN_CI[name])(adopted) if name in IN_CI else pytest.mark.thorough(adopted)
+
+
+for _topic in TOPICS.split():
+    for _name, _test in vars(importlib.import_module(f"cpu.test_{_topic}")).items():
+        _code, _own = getattr(_test, "__code__", None), f"{_topic}_{_name.removeprefix('test_')}"
+        if _name.startswith("test_") and FIXTURES & {*_code.co_varnames[: _code.co_argcount]}:
+            globals()[f"test_{_own}"] = _adopted(_test, _own)
+
+
+@pytest.fixture(scope="module", params=["twin", "plain"])
+def device(request, opencl_config):
+    """A launch runs the bounds twin at first. With checks off, it runs the kernel's own code."""
+    if not compilers.find_clang():
+        pytest.skip("the clang extra is not installed")
+    with yarpgpu.open(opencl_config + " (check off)" * (request.param == "plain")) as opened:
+        yield opened
+
+
+@pytest.fixture
+def every_device(device, monkeypatch):
+    """These tests write their own PTX."""
+    compile_ = type(device).compile
+    heading = lambda text: CLANG_HEADING * ("__global__" not in text)  # noqa: E731
+    monkeypatch.setattr(type(device), "compile", lambda self, text: compile_(self, heading(text) + text))
+    return device
+
+
+@pytest.fixture(scope="module")
+def load(device):
+    return functools.cache(lambda topic: device.load(SOURCES / f"{topic}.cu"))
+
+
+@pytest.fixture
+def kernels(request, load):
+    return load(request.function.__module__.rpartition("test_")[2])
+
+
+@pytest.fixture
+def checked(request, device, kernels):
+    if "plain" in request.node.name and request.function.__module__.endswith("images"):
+        pytest.skip("many of these go out of bounds on purpose")
+    return device, kernels
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("RANDOM_KERNELS", "12"))))
+@pytest.mark.ci_runs("plain-0$")
+def test_a_random_kernel_gives_the_recorded_answer(device, seed):
+    try:
+        assert random_kernels.run(device, seed) == DIGESTS[seed]
+    except yarpgpu.ProgramError as refusal:
+        assert "uses descend, which is recursive" in str(refusal)
+        pytest.skip("refused")
+
+
+@pytest.mark.parametrize("case", CASES, ids=[case.name for case in CASES])
+@pytest.mark.ci_runs("twin-(histogram|remap)$")
+def test_execute_finds_a_kernel_of_the_corpus(device, case):
+    assert verdict(device, case, 37, 219) == ("right", "")
