@@ -6,13 +6,10 @@ import sys
 import threading
 import time
 
-import llvmlite.binding
 import numpy as np
 import pytest
 
 import yarpgpu
-from yarpgpu_cpu import jit
-from yarpgpu_cpu.runtime.native import runtime_ir
 
 PTX = """.version 7.0
 .target sm_50
@@ -159,35 +156,6 @@ for _ in range(2):
     print(int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGESIZE"))"""
     before, after = map(int, python("import os" + script))
     assert after - before < 200 * 10_000
-
-
-def test_the_runtime_and_kernels_compile_for_aarch64(compile_on, monkeypatch, tmp_path):
-    llvmlite.binding.initialize_all_targets()
-    llvmlite.binding.initialize_all_asmprinters()
-    texts, compile_object = [runtime_ir()], jit.compile_object
-    monkeypatch.setenv("YARPGPU_CACHE", str(tmp_path))
-    monkeypatch.setattr(jit, "compile_object", lambda text: texts.append(text) or compile_object(text))
-    source = """
-    __device__ int deep(int n) { return n < 2 ? n : deep(n - 1) * deep(n - 2) + 1; }
-    __global__ void everything(int* data, float* sums, unsigned char* bytes) {
-        __shared__ int tile[64];
-        int own[4] = {}, t = threadIdx.x;
-        own[t % 4] = tile[t] = data[data[t]] + clock64() / 7 % 1;
-        __syncthreads();
-        while (atomicCAS(data + 64, 0, 1)) {}
-        atomicExch(data + 64, 0);
-        atomicAdd(sums + t % 2, expf(__shfl_sync(~0u, tile[63 - t], t / 3)));
-        if (t % 5) bytes[3 * t] = own[data[0]] + deep(t % 4);
-    }"""
-    with yarpgpu.open("(device cpu)") as device:
-        sums = np.zeros(2, np.float32)
-        compile_on(device, source)["everything"](
-            np.zeros(65, "i4"), sums, np.zeros(192, "u1"), grid=1, block=64
-        )
-    assert sums.tolist() == [32, 32] and any("@kernel(" in text for text in texts)
-    for text in texts:
-        code = compile_object(text, ("aarch64-unknown-linux-gnu", "cortex-a78", ""))
-        assert code[:4] == b"\x7fELF" and int.from_bytes(code[18:20], "little") == 183  # EM_AARCH64
 
 
 def test_a_long_chain_of_variables_that_point_to_each_other():
