@@ -39,6 +39,7 @@ lint: $(VENV)/.with-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 --exclude yarpgpu_isolated/ --cache-dir .mypy_cache/win32
 	$(BIN)/lint-imports --no-cache
 
 # The CUDA tests under NVIDIA's memory checker, except those marked `provokes`, which fail in CUDA on purpose.

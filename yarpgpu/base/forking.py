@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 import mmap
 import os
+import sys
 import threading
 import weakref
 from ctypes import c_int, c_size_t, c_void_p
@@ -73,11 +74,12 @@ def _in_child() -> None:
 
 
 def _map_privately(address: int, nbytes: int) -> None:
-    call = ctypes.CDLL(None, use_errno=True).mmap
-    call.argtypes, call.restype = (c_void_p, c_size_t, c_int, c_int, c_int, c_size_t), c_void_p
-    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED
-    if call(address, nbytes, mmap.PROT_READ | mmap.PROT_WRITE, flags, -1, 0) != address:
-        raise OSError(ctypes.get_errno(), "page-locked arrays stay shared with the parent process")
+    if sys.platform != "win32":
+        call = ctypes.CDLL(None, use_errno=True).mmap
+        call.argtypes, call.restype = (c_void_p, c_size_t, c_int, c_int, c_int, c_size_t), c_void_p
+        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED
+        if call(address, nbytes, mmap.PROT_READ | mmap.PROT_WRITE, flags, -1, 0) != address:
+            raise OSError(ctypes.get_errno(), "page-locked arrays stay shared with the parent process")
 
 
 at_fork(before=_before, after_in_parent=_in_parent, after_in_child=_in_child)

@@ -57,7 +57,8 @@ def read_file(path: Path, limit: int) -> bytes:
     """Like `Path.read_bytes`, but raises OSError for more than `limit` bytes, or a pipe with no writer."""
     too_large = OSError(errno.EFBIG, f"it is larger than the limit of {size_text(limit)}")
     with open(path, "rb", buffering=0, opener=_open_at_once) as file:
-        status, parts = os.fstat(file.fileno()), []
+        status = os.fstat(file.fileno())
+        parts: list[bytes] = []
         if status.st_size > limit:
             raise too_large
         if sys.platform != "win32":

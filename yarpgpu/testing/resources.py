@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import mmap
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,7 +23,7 @@ def counts() -> dict[str, int]:
 
 def resident_bytes() -> int:
     pages = sum(int(text.split()[1]) for _, text in _read("statm", _family()))
-    return pages * os.sysconf("SC_PAGE_SIZE")
+    return pages * mmap.PAGESIZE
 
 
 def _family() -> list[int]:
