@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import pickle
+import re
 import sys
 import threading
 from collections.abc import Callable
@@ -36,9 +37,12 @@ def host() -> tuple[str, str, str]:
     return llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
 
 
+def is_aarch64() -> bool:
+    return host()[0].startswith(("aarch64", "arm64"))
+
+
 def converts_half() -> bool:
-    triple, _, features = host()
-    return triple.startswith(("aarch64", "arm64")) or "+f16c" in features
+    return is_aarch64() or "+f16c" in host()[2]
 
 
 @functools.cache
@@ -85,12 +89,13 @@ def _calls_by_table(triple: str) -> bool:
 def optimise(text: str, target: tuple[str, str, str] | None = None) -> tuple[Any, Any]:
     """The optimised module and its target machine."""
     machine = _machine(target or host())
-    by_table = _calls_by_table(machine.triple)
-    module = llvm.parse_assembly(text + _LIBRARY_CALLS_BY_TABLE * by_table, llvm.create_context())
-    # The linker then counts every entry of its table of addresses before it reserves the block of memory.
-    for function in module.functions if by_table else ():
-        if function.is_declaration and not function.name.startswith("llvm."):
-            function.add_function_attribute("nonlazybind")
+    if _calls_by_table(machine.triple):
+        # The linker then counts every entry of its table of addresses before it reserves the block of memory.
+        # llvmlite 0.46 has `add_function_attribute` too, but gives the attribute to the function's result.
+        text = (
+            re.sub(r"\ndeclare (?!.*@llvm\.).*", r"\g<0> nonlazybind", "\n" + text) + _LIBRARY_CALLS_BY_TABLE
+        )
+    module = llvm.parse_assembly(text, llvm.create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     options = llvm.create_pipeline_tuning_options(speed_level=2)
