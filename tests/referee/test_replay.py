@@ -81,6 +81,15 @@ def test_uniform_operands(launch, recorded, cases):
     assert not wrong, "\n".join(wrong)
 
 
+@pytest.mark.parametrize("uniform", [True, False], ids=["uniform", "by-lane"])
+def test_where_processors_differ(launch, recorded, uniform):
+    """Conversions that saturate, NaNs and subnormals. .ci/check-aarch64 runs this."""
+    chosen = r"cvt\.(sat\.f32|rzi\.[su](16|32|64))\.f32 .*|(min|max)\.f32 .*|(add|mul)\.(f32|f16) .*"
+    cases = [case for case in all_cases() if re.fullmatch(chosen, case.text)]
+    wrong = _replay(launch, recorded, cases, uniform=uniform)
+    assert len(cases) > 20 and not wrong, "\n".join(wrong)
+
+
 @pytest.mark.parametrize(
     ("text", "change"),
     [

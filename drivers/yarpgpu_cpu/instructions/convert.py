@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from yarpgpu_cpu.instructions.formats import DOUBLE, ROUNDINGS, SINGLE, decode, format_of, write
+from yarpgpu_cpu.instructions.formats import DOUBLE, ROUNDINGS, SINGLE, bounded, decode, format_of, write
 from yarpgpu_cpu.instructions.integer import INTEGERS
 from yarpgpu_cpu.instructions.rounding import redirect, two_sum
 from yarpgpu_cpu.instructions.table import OpcodeTable, Spelling
@@ -74,7 +74,7 @@ def _float_to_integer(ir: IrBuilder, s: Spelling, a: IrValue) -> IrValue:
     bits, given = int(s.type[1:]), _source(ir, s, a)
     low, high = limits(bits, s.signed)
     x = given if s.has("rzi") else ir.intrinsic(_TO_WHOLE[s.choice(_WHOLE)], given)
-    x = ir.select(ir.compare("ogt", x, low), x, low)
+    x = bounded(ir, "ogt", x, low)
     if bits < 32 or bits < x.type.bits:  # `high` is exact as a float.
         x = ir.select(ir.compare("olt", x, high), x, high)
         result = ir.resize(ir.cast("fptoui" if s.type == "u32" else "fptosi", x, integer(32)), bits)

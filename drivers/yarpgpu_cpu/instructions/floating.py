@@ -9,6 +9,7 @@ from yarpgpu_cpu.instructions.formats import (
     ROUNDINGS,
     SINGLE,
     FloatFormat,
+    bounded,
     clamp,
     decode,
     flush,
@@ -182,8 +183,10 @@ def _pick(ir: IrBuilder, format_: FloatFormat, opcode: str, a: IrValue, b: IrVal
     if b.known is not None and b.known & ~format_.sign <= format_.beyond:
         # Against a constant, as in a clamp or a ReLU, one comparison does.
         weaker_zero = 0 if opcode == "min" else format_.sign
-        wins = ir.compare(beats[:2] + "e" if b.known == weaker_zero else beats, x, y)
-        return ir.as_integer(ir.select(wins, x, y)) if format_.bits >= 32 else ir.select(wins, a, b)
+        wins = beats[:2] + "e" if b.known == weaker_zero else beats
+        if format_.bits >= 32:
+            return ir.as_integer(bounded(ir, wins, x, y))
+        return ir.select(ir.compare(wins, x, y), a, b)
     best = ir.select(ir.op("or", ir.compare(beats, x, y), ir.compare("uno", y, y)), a, b)
     return ir.select(ir.compare("oeq", x, y), ir.op("or" if opcode == "min" else "and", a, b), best)
 

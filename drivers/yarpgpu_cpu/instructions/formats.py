@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from yarpgpu_cpu import jit
 from yarpgpu_cpu.instructions.table import Spelling
 from yarpgpu_cpu.llvm import F16, F32, F64, IrBuilder, IrValue, constant
 
@@ -148,10 +149,19 @@ def _align(
     return scaled, ir.intrinsic("smin", ir.op("sub", gap + least, exponent), source.fraction + 2)
 
 
+def bounded(ir: IrBuilder, relation: str, x: IrValue, limit: IrValue | float) -> IrValue:
+    """`x` if it has this ordered relation to the constant `limit`. Otherwise, and for any NaN, `limit`."""
+    # LLVM would make `fmaxnm` of the select, which lets a signalling NaN pass. On x86, LLVM 20 gets
+    # `maximumnum` wrong.
+    if jit.is_aarch64():
+        return ir.intrinsic("maximumnum" if relation.startswith("og") else "minimumnum", x, limit)
+    return ir.select(ir.compare(relation, x, limit), x, limit)
+
+
 def clamp(ir: IrBuilder, s: Spelling, x: IrValue) -> IrValue:
     """Apply .sat, which turns NaN to 0, or .relu, which keeps it."""
     if s.has("sat"):
-        x = ir.select(ir.compare("ogt", x, 0), x, 0)
+        x = bounded(ir, "ogt", x, 0)
         return ir.select(ir.compare("olt", x, 1), x, 1)
     return ir.select(ir.compare("ugt", x, 0), x, 0) if s.has("relu") else x
 
