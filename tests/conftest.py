@@ -2,6 +2,7 @@ import gc
 import os
 import re
 import signal
+import sys
 
 import pytest
 
@@ -42,6 +43,11 @@ def pytest_collection_modifyitems(config, items):
     yield  # -m and -k select.
     share, shares = config.getoption("share")
     items[:] = items[share - 1 :: shares]
+
+
+def pytest_runtest_setup(item):
+    if sys.platform != "linux" and item.get_closest_marker("linux"):
+        pytest.skip("it needs Linux")
 
 
 def pytest_collection_finish():

@@ -71,6 +71,7 @@ def test_threads_start_when_needed_and_end_with_the_device():
     assert set(threading.enumerate()) <= before
 
 
+@pytest.mark.linux
 def test_an_idle_pool_sleeps():
     before = set(threading.enumerate())
     with yarpgpu.open("(device cpu) (threads 4)") as device:
@@ -84,6 +85,7 @@ def test_an_idle_pool_sleeps():
         assert count(kernel) == 5000
 
 
+@pytest.mark.linux
 def test_the_pool_honours_affinity():
     script = """
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
@@ -93,6 +95,7 @@ print(count(kernel), *(len(os.sched_getaffinity(thread.native_id)) for thread in
     assert python(script) == ["5000", "1", "5000", "1", "1", "1"]
 
 
+@pytest.mark.linux
 def test_parent_and_child_both_work_after_a_fork():
     script = """
 device = yarpgpu.open("(device cpu) (threads 3)")
@@ -146,6 +149,7 @@ print(count(yarpgpu.open("(device cpu)").compile(PTX)["count"]), "yarpgpu_cpu.co
     assert runs == [["5000", "True"], ["5000", "False"]] * 2
 
 
+@pytest.mark.linux
 def test_compiling_does_not_leak_pass_managers():
     """`jit.optimise` frees them through a private method of llvmlite. Otherwise each leaks 30 KB."""
     script = """

@@ -54,6 +54,7 @@ def cpu():
 
 
 @pytest.mark.parametrize(("kinds", "ctype", "values"), CASES, ids=[kinds[0] for kinds, *_ in CASES])
+@pytest.mark.linux
 def test_conversions(kinds, ctype, values):
     wrong = []
     for flags, size, kind, value in itertools.product(FLAGS, SIZES, kinds, values):
@@ -79,6 +80,7 @@ def test_known_texts(template, data, expected):
     assert render(template, lambda at, size: data[at : at + size], bytes)[0] == expected
 
 
+@pytest.mark.linux
 def test_mixed_arguments_from_a_kernel(cpu, compile_on, capsys):
     template = "%d %5.2f %c|%-*s|%.*s|%lld %7s %hhu 100%% %e"
     source = f"""
@@ -110,6 +112,7 @@ def test_each_thread_prints_whole_lines(cpu, compile_on, capsys):
     assert sorted(capsys.readouterr().out.splitlines()) == sorted(expected)
 
 
+@pytest.mark.linux
 def test_null_pointers_and_unknown_conversions(cpu, compile_on, capsys):
     source = r"""
     #include <stdio.h>

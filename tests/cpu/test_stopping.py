@@ -1,6 +1,5 @@
 """Kernels that never end are stopped, by a time-out or by Ctrl-C. The bounds on time are loose."""
 
-import os
 import signal
 import threading
 import time
@@ -63,7 +62,7 @@ def test_ctrl_c(checked, grid):
 
     def press():
         pressed.append(time.monotonic())
-        os.kill(os.getpid(), signal.SIGINT)
+        signal.raise_signal(signal.SIGINT)
 
     watcher = when_running(flag, press)
     with pytest.raises(KeyboardInterrupt):
