@@ -3,6 +3,7 @@ import os
 import re
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -21,6 +22,20 @@ def pytest_addoption(parser):
         metavar=("K", "N"),
         help="of the selected tests, run the K-th and every N-th after it",
     )
+    parser.addoption(
+        "--carry-clang",
+        nargs=2,
+        metavar=("FOLDER", "SM"),
+        help="keep Clang's output in FOLDER, also for a GPU such as 90; without Clang, use what is there",
+    )
+
+
+def pytest_configure(config):
+    if given := config.getoption("carry_clang"):
+        from clang.carried import CarriedClang
+
+        carried = CarriedClang(compilers.find_clang(), Path(given[0]).absolute(), int(given[1]))
+        compilers.find_clang = lambda: carried
 
 
 @pytest.hookimpl(wrapper=True)

@@ -65,14 +65,11 @@ def test_nvidias_assembler_takes_the_ptx(clang, number, flags):
     assert b".text.integers" in nvcc.assemble(ptx, Architecture(number), flags=["--ptxas-options=-O0"])
 
 
-@pytest.mark.gpu
-def test_tensor_cores_on_a_gpu(cuda_config):
+@pytest.mark.thorough
+def test_tensor_cores(device):
     a, b = np.random.default_rng(0).integers(-4, 5, (2, 16, 16)).astype(np.float16)
-    with yarpgpu.open(f"{cuda_config} (compiler clang)") as gpu:
-        c = np.zeros((16, 16), np.float32)
-        gpu.load(HEADERS, defines={"FOR_GPU": 1})["multiply<__half, float, 16, 16>"](
-            a, b, c, grid=1, block=32
-        )
+    c = np.zeros((16, 16), np.float32)
+    device.load(HEADERS, defines={"FOR_GPU": 1})["multiply<__half, float, 16, 16>"](a, b, c, grid=1, block=32)
     assert (c == a.astype(np.float32) @ b.T).all()
 
 
