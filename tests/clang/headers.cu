@@ -119,6 +119,10 @@ __global__ void images(cudaTextureObject_t texture, cudaSurfaceObject_t surface,
     float4 sampled = tex3D<float4>(texture, x, x, x);
     sampled.x += tex1Dfetch<int>(texture, 1) + tex2D<uchar4>(texture, x, x).w + tex1D<short>(texture, x);
     sampled.y += tex2DLayered<float>(texture, x, x, 2) + tex2DLod<float2>(texture, x, x, 1).y;
+    sampled.w += tex1DLayeredLod<int>(texture, x, 1, x) + texCubemap<float>(texture, x, x, x) + tex3DLod<float>(texture, x, x, x, 1);
+    sampled.w += texCubemapLayeredLod<float>(texture, x, x, x, 1, x) + tex2Dgather<float4>(texture, x, x, x).w;
+    sampled.w += tex2DGrad<float>(texture, x, x, {x, 0}, {0, x}) + surf1DLayeredread<int>(surface, 0, 1);
+    surf2DLayeredwrite(x, surface, 0, 1, 2);
     sampled.z += surf2Dread<unsigned char>(surface, 0, 1) + surf3Dread<float2>(surface, 0, 1, 2, cudaBoundaryModeZero).y;
     cg::this_grid().sync();
     surf2Dwrite(sampled, surface, 16, 1, cudaBoundaryModeClamp);

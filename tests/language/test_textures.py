@@ -180,6 +180,27 @@ def test_a_texture_is_checked_in_a_struct_and_through_a_call(gpu):
             program["unseen"](both(table, line), out, threads=1)
 
 
+@pytest.mark.ci_runs("clang")
+@pytest.mark.parametrize(
+    ("call", "refused"),
+    [
+        ("*out = texCubemap<float>(t, 1, 0, 0)", "tex.cube"),
+        ("*out = tex2Dgather<float4>(t, 0, 0).x", "tld4"),
+        ("surf2DLayeredwrite(*out, t, 0, 0, 1)", "sust.b.a2d"),
+    ],
+    ids=["cube", "gather", "layers"],
+)
+def test_other_kinds_of_texture_block_only_their_own_kernel(gpu, call, refused):
+    if gpu.name != "cpu":
+        pytest.skip("a GPU has them all")
+    program, out = gpu.compile(f"""__global__ void odd(cudaTextureObject_t t, float* out) {{ {call}; }}
+        __global__ void plain(float* out) {{ *out = 7; }}"""), np.zeros(1, np.float32)  # fmt: skip
+    with pytest.raises(yarpgpu.ProgramError, match=f"cannot run `{refused}.* in odd"):
+        program["odd"](gpu.texture(np.ones((2, 2), np.float32)), out, threads=1)
+    program["plain"](out, threads=1)
+    assert out[0] == 7
+
+
 def check_a_graph(gpu):
     volume = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
     source, target = (gpu.texture(0 * volume, dimensions=3) for _ in range(2))

@@ -34,13 +34,31 @@ template <class T> struct texel {
         *out = name<T>(texture, __Y_LIST arguments); \
     }
 __Y_TEXTURE(tex1Dfetch, (int x), (x), "tex.1d", ".s32", "{%5}]", "r"(x))
-__Y_TEXTURE(tex1D, (float x), (x), "tex.1d", ".f32", "{%5}]", "f"(x))
-__Y_TEXTURE(tex2D, (float x, float y), (x, y), "tex.2d", ".f32", "{%5, %6}]", "f"(x), "f"(y))
-__Y_TEXTURE(tex3D, (float x, float y, float z), (x, y, z), "tex.3d", ".f32", "{%5, %6, %7, %7}]", "f"(x), "f"(y), "f"(z))
-__Y_TEXTURE(tex2DLayered, (float x, float y, int layer), (x, y, layer), "tex.a2d", ".f32", "{%5, %6, %7, %7}]",
-            "r"(layer), "f"(x), "f"(y))
-__Y_TEXTURE(tex2DLod, (float x, float y, float level), (x, y, level), "tex.level.2d", ".f32", "{%5, %6}], %7",
-            "f"(x), "f"(y), "f"(level))
+// With and without a level of detail, which is operand `next`.
+#define __Y_LEVELS(name, parameters, arguments, shape, place, next, ...) \
+    __Y_TEXTURE(name, parameters, arguments, "tex." shape, ".f32", place "]", __VA_ARGS__) \
+    __Y_TEXTURE(name##Lod, (__Y_LIST parameters, float level), (__Y_LIST arguments, level), "tex.level." shape, ".f32", \
+                place "], " next, __VA_ARGS__, "f"(level))
+#define __Y_XYZ "f"(x), "f"(y), "f"(z)
+__Y_LEVELS(tex1D, (float x), (x), "1d", "{%5}", "%6", "f"(x))
+__Y_LEVELS(tex2D, (float x, float y), (x, y), "2d", "{%5, %6}", "%7", "f"(x), "f"(y))
+__Y_LEVELS(tex3D, (float x, float y, float z), (x, y, z), "3d", "{%5, %6, %7, %7}", "%8", __Y_XYZ)
+
+// `gpu.texture` makes nothing for the rest. They let a file compile, so that its other kernels run.
+__Y_LEVELS(tex1DLayered, (float x, int layer), (x, layer), "a1d", "{%5, %6}", "%7", "r"(layer), "f"(x))
+__Y_LEVELS(tex2DLayered, (float x, float y, int layer), (x, y, layer), "a2d", "{%5, %6, %7, %7}", "%8",
+           "r"(layer), "f"(x), "f"(y))
+__Y_LEVELS(texCubemap, (float x, float y, float z), (x, y, z), "cube", "{%5, %6, %7, %7}", "%8", __Y_XYZ)
+__Y_LEVELS(texCubemapLayered, (float x, float y, float z, int layer), (x, y, z, layer), "acube", "{%5, %6, %7, %8}", "%9",
+           "r"(layer), __Y_XYZ)
+__Y_TEXTURE(tex2DGrad, (float x, float y, float2 dx, float2 dy), (x, y, dx, dy), "tex.grad.2d", ".f32",
+            "{%5, %6}], {%7, %8}, {%9, %10}", "f"(x), "f"(y), "f"(dx.x), "f"(dx.y), "f"(dy.x), "f"(dy.y))
+#define __Y_GATHER(c) __Y_TEXTURE(__y_gather_##c, (float x, float y), (x, y), "tld4." #c ".2d", ".f32", "{%5, %6}]", "f"(x), "f"(y))
+__Y_GATHER(r) __Y_GATHER(g) __Y_GATHER(b) __Y_GATHER(a)
+template <class T> __Y_METHOD T tex2Dgather(cudaTextureObject_t texture, float x, float y, int channel = 0) {
+    return channel == 0 ? __y_gather_r<T>(texture, x, y) : channel == 1 ? __y_gather_g<T>(texture, x, y)
+         : channel == 2 ? __y_gather_b<T>(texture, x, y) : __y_gather_a<T>(texture, x, y);
+}
 
 // A surface moves an element by its size alone, and counts x in bytes. Operands 0 to 3 are the element's words.
 #define __Y_BY_MODE(before, after, ...) \
@@ -79,3 +97,5 @@ __Y_TEXTURE(tex2DLod, (float x, float y, float level), (x, y, level), "tex.level
 __Y_SURFACE(surf1D, (int x), (x), "1d", "{%5}", "r"(x))
 __Y_SURFACE(surf2D, (int x, int y), (x, y), "2d", "{%5, %6}", "r"(x), "r"(y))
 __Y_SURFACE(surf3D, (int x, int y, int z), (x, y, z), "3d", "{%5, %6, %7, %7}", "r"(x), "r"(y), "r"(z))
+__Y_SURFACE(surf1DLayered, (int x, int layer), (x, layer), "a1d", "{%5, %6}", "r"(layer), "r"(x))
+__Y_SURFACE(surf2DLayered, (int x, int y, int layer), (x, y, layer), "a2d", "{%5, %6, %7, %7}", "r"(layer), "r"(x), "r"(y))
