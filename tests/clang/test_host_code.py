@@ -62,6 +62,14 @@ def test_absent_headers_that_only_host_code_uses_are_named_and_skipped(alone):
         assert doubles(alone.compile(OPENCV)["twice"])
 
 
+@pytest.mark.filterwarnings("ignore:.*compiled without")
+@pytest.mark.parametrize("header", ["cuda.h", "iostream", "vector", "type_traits"])
+@pytest.mark.ci_runs("cuda.h")
+def test_headers_for_the_host_are_no_obstacle(alone, header):
+    kernel = KERNEL.replace("2", "uint8_t(2)" if header == "cuda.h" else "2")
+    assert doubles(alone.compile(f"#include <{header}>\n{kernel}")["twice"])
+
+
 def test_a_launch_instantiates_its_template(device):
     program = device.compile("""#include <cuda.h>
         template <class T> __global__ void twice(T* x) { x[threadIdx.x] *= 2; }

@@ -27,6 +27,10 @@ _REMEDIES = {
     # To Clang, a specialisation must be marked exactly as its template is.
     "target attributes do not match": "#undef __device__\n#define __device__ __attribute__((host, device))\n",
 }
+_C_LIBRARY = "".join(f"#include <{name}>\n" for name in ("cfloat", "climits", "cmath", "cstdint"))
+_C_NAME = re.compile(
+    r'identifier "(?:u?int\d+_t|M_\w+|[A-Z\d]+_(?:MIN|MAX|EPSILON)|INFINITY|NAN)" is undefined'
+)
 _CUDA_NAME = re.compile(r"'(?:cu(?:da|blas|fft|rand|dnn)?[A-Z]|CU)")
 _MISSED = re.compile(r"""(?:undeclared|unknown|identifier) [\w ]*['"](\w+)""")
 _DECLARED = re.compile(r"[\w>]\s[\s*&]*(\w+)\s*[=;\[{(]")
@@ -72,6 +76,8 @@ class Attempt:
         if missing := next((each for each in self._errors if each.absent_header), None):
             return self._is_lenient and self._go_without(host, missing)
         log = "".join(each.text for each in self._errors)
+        if not self.compiler.has_library and self._suit_nvrtc(host, log):
+            return True
         added = sum(self._add(remedy) for sign, remedy in _REMEDIES.items() if re.search(sign, log))
         if added + ("expected expression" in log and host.join_chevrons()):
             return True
@@ -95,6 +101,19 @@ class Attempt:
                 self.absent += [name] * (name not in self.absent)
                 is_mended |= is_reported
         self._add(_RUNTIME)
+        return is_mended
+
+    def _suit_nvrtc(self, host: HostCode, log: str) -> bool:
+        """Go without toolkit headers for the host, such as cuda.h, but keep the C names that they bring."""
+        refused = {each.place.file.replace("\\", "/") for each in self._errors if each.is_of_host_code}
+        is_mended = False
+        for place, name, _ in host.includes():
+            is_refused = any(file.endswith(f"/{name}") for file in refused) and not self.source.may_hold(name)
+            if is_refused and host.drop_include(place):
+                self.absent += [name] * (name not in self.absent)
+                is_mended = True
+        if _C_NAME.search(log) and not self._preamble:
+            self._preamble, is_mended = _C_LIBRARY, True
         return is_mended
 
     def _add(self, lines: str) -> bool:
