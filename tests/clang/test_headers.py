@@ -1,5 +1,6 @@
 """Our headers give the results of NVIDIA's, and PTX that NVIDIA's assembler takes."""
 
+import string
 from pathlib import Path
 
 import numpy as np
@@ -71,6 +72,14 @@ def test_tensor_cores(device):
     c = np.zeros((16, 16), np.float32)
     device.load(HEADERS, defines={"FOR_GPU": 1})["multiply<__half, float, 16, 16>"](a, b, c, grid=1, block=32)
     assert (c == a.astype(np.float32) @ b.T).all()
+
+
+def test_short_macros_do_not_disturb_our_headers(device):
+    folder = Path(yarpgpu.__file__).with_name("include") / "clang/cuda"
+    lines = [f"#include <{path.relative_to(folder).as_posix()}>" for path in sorted(folder.rglob("*.*h"))]
+    text, x = "\n".join([*lines, "__global__ void k(int* x) { *x = N; }"]), np.zeros(1, np.int32)
+    device.compile(text, defines=dict.fromkeys(string.ascii_uppercase, 8))["k"](x, threads=1)
+    assert x[0] == 8
 
 
 def test_static_variables_declarations_and_lines(device):

@@ -1,6 +1,7 @@
 // What CUDA source may use without an include. Clang reads this before every file.
 //
 // Names that start with __y are these headers' own. Functions have no debug information, so a fault inside one is
+// The headers that a file includes come after its macros, so they use no name that is all capitals, such as N or T.
 // reported at the line that called it.
 #pragma once
 

@@ -31,7 +31,7 @@ _C_LIBRARY = "".join(f"#include <{name}>\n" for name in ("cfloat", "climits", "c
 _C_NAME = re.compile(
     r'identifier "(?:u?int\d+_t|M_\w+|[A-Z\d]+_(?:MIN|MAX|EPSILON)|INFINITY|NAN)" is undefined'
 )
-_CUDA_NAME = re.compile(r"'(?:cu(?:da|blas|fft|rand|dnn)?[A-Z]|CU)")
+_CUDA_NAME = re.compile(r"'(?:cu(?:da|blas|fft|rand|dnn)?[A-Z]|CU|cub')")
 _MISSED = re.compile(r"""(?:undeclared|unknown|identifier) [\w ]*['"](\w+)""")
 _DECLARED = re.compile(r"[\w>]\s[\s*&]*(\w+)\s*[=;\[{(]")
 

@@ -49,6 +49,7 @@ _RUNTIME_PARTS = """builtin_types channel_descriptor cuda cuda_profiler_api cuda
     device_types driver_functions driver_types host_defines math_functions surface_functions surface_types
     texture_fetch_functions texture_types vector_functions vector_types"""
 _ALIASES = {f"{name}.h": "cuda_runtime.h" for name in _RUNTIME_PARTS.split()} | {
+    **{f"cub/{n}/{n}_{kind}.cuh": "cub/cub.cuh" for n in ("warp", "block") for kind in ("reduce", "scan")},
     "cuda_fp16.hpp": "cuda_fp16.h",
     "cuda_pipeline_primitives.h": "cuda_pipeline.h",
 }
@@ -134,8 +135,8 @@ class Clang(Compiler):
         front += ["-emit-llvm", "-include-pch", "prelude", "-fno-validate-pch"]
         front += [f"-I{name}" for name in include_folders]
         libraries = link_folder(folder, "zig", self._zig.with_name("lib"))
-        (folder / "aliases").mkdir()
         for name, meant in _ALIASES.items():
+            (folder / "aliases" / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / "aliases" / name).write_text(f"#include <{meant}>\n")
         system = [f"{include_folders[-1]}/clang/cuda", "aliases"]
         system += [f"{libraries}/{name}" for name in _LIBRARIES.split()]

@@ -88,9 +88,8 @@ def failure(name: str, refusals: Sequence[Refusal]) -> ProgramError:
     if re.search(r"\btexture *<", found[0].text):
         lines.append("CUDA 12 removed texture references. Give the kernel a cudaTextureObject_t parameter.")
     tried = {each.compiler for each in refusals}
-    if tried == {"Clang"} and re.search(
-        r"(?m)^(?:cub|thrust|cuda|curand|cooperative_groups|nv)[/_]", "\n".join(absent)
-    ):
+    lacks_library = re.search(r"(?m)^(?:cub|thrust|cuda|curand|cooperative_groups|nv)[/_]", "\n".join(absent))
+    if tried == {"Clang"} and (lacks_library or "namespace 'cub'" in best.log):
         lines.append("NVIDIA's own libraries need (compiler nvrtc), and `pip install 'yarpgpu[cu13]'`.")
     if "Clang" not in tried and best.compiler == "NVRTC" and best.distance()[0]:
         lines.append("NVRTC has few standard headers. Clang has them all: `pip install 'yarpgpu[clang]'`.")

@@ -9,7 +9,7 @@ struct __align__(4) __Y_RAW(__Y_H2) { unsigned short x, y; };
 struct __Y_H {
     __Y_NUMBER __x;
     __Y_H() = default;
-    template <class A, class = __y::promoted<A>> __Y_BOTH constexpr __Y_H(A x) : __x((__Y_NUMBER)x) {}
+    template <class Number, class = __y::promoted<Number>> __Y_BOTH constexpr __Y_H(Number x) : __x((__Y_NUMBER)x) {}
     __Y_BOTH __Y_H(__Y_RAW(__Y_H) raw) : __x(__y::bits<__Y_NUMBER>(raw)) {}
     __Y_BOTH constexpr operator float() const { return (float)__x; }
     __Y_BOTH operator float() const volatile { return (float)__x; }
@@ -30,17 +30,17 @@ __Y_TO(short, __, _as_short, (__Y_H h), __y::bits<short>(h))
 __Y_TO(unsigned short, __, _as_ushort, (__Y_H h), __y::bits<unsigned short>(h))
 __Y_TO(__Y_H, __short_as_, , (short all), __y::bits<__Y_H>(all))
 __Y_TO(__Y_H, __ushort_as_, , (unsigned short all), __y::bits<__Y_H>(all))
-template <class T> __Y_BOTH __Y_H __Y_NAMED(__y_round_to_, )(T x, bool up) {
+template <class Type> __Y_BOTH __Y_H __Y_NAMED(__y_round_to_, )(Type x, bool up) {
     __Y_H near = x;
     bool is_wrong_side = up ? (float)near < x : (float)near > x;
     short all = __y::bits<short>(near);
     return __y::bits<__Y_H>((short)(all + is_wrong_side * (up == (all >= 0) ? 1 : -1)));
 }
-#define __Y_FROM(from, T, Exact) \
-    __Y_TO(__Y_H, from, _rn, (T x), (Exact)x) \
-    __Y_TO(__Y_H, from, _rz, (T x), __Y_NAMED(__y_round_to_, )((Exact)x, x < 0)) \
-    __Y_TO(__Y_H, from, _rd, (T x), __Y_NAMED(__y_round_to_, )((Exact)x, false)) \
-    __Y_TO(__Y_H, from, _ru, (T x), __Y_NAMED(__y_round_to_, )((Exact)x, true))
+#define __Y_FROM(from, Type, Exact) \
+    __Y_TO(__Y_H, from, _rn, (Type x), (Exact)x) \
+    __Y_TO(__Y_H, from, _rz, (Type x), __Y_NAMED(__y_round_to_, )((Exact)x, x < 0)) \
+    __Y_TO(__Y_H, from, _rd, (Type x), __Y_NAMED(__y_round_to_, )((Exact)x, false)) \
+    __Y_TO(__Y_H, from, _ru, (Type x), __Y_NAMED(__y_round_to_, )((Exact)x, true))
 __Y_FROM(__float2, float, float) __Y_FROM(__short2, short, float) __Y_FROM(__ushort2, unsigned short, float)
 __Y_FROM(__int2, int, double) __Y_FROM(__uint2, unsigned, double)
 __Y_TO(__Y_H, __ll2, _rn, (__y::i64 x), x) __Y_TO(__Y_H, __ull2, _rn, (__y::u64 x), x)
@@ -72,7 +72,7 @@ static __Y_BOTH __Y_H2 __lowhigh2highlow(__Y_H2 v) { return {v.y, v.x}; }
 #define __Y_EACH3(one, two, ...) \
     static __Y_BOTH __Y_H one(__Y_H a, __Y_H b, __Y_H c) { return __VA_ARGS__; } \
     static __Y_BOTH __Y_H2 two(__Y_H2 a, __Y_H2 b, __Y_H2 c) { return {one(a.x, b.x, c.x), one(a.y, b.y, c.y)}; }
-#define __Y_ASSIGNING(T, op) static __Y_BOTH T& operator op##=(T& a, T b) { return a = a op b; }
+#define __Y_ASSIGNING(Type, op) static __Y_BOTH Type& operator op##=(Type& a, Type b) { return a = a op b; }
 #define __Y_OPERATOR(name, two, op) \
     __Y_EACH2(name, two, a.__x op b.__x) __Y_EACH2(operator op, operator op, name(a, b)) \
     __Y_ASSIGNING(__Y_H, op) __Y_ASSIGNING(__Y_H2, op)
@@ -123,11 +123,11 @@ static __Y_BOTH int __hisinf(__Y_H a) { return ((float)a == __builtin_inff()) - 
 __Y_SHUFFLE_SHORT(__shfl, int) __Y_SHUFFLE_SHORT(__shfl_xor, int)
 __Y_SHUFFLE_SHORT(__shfl_up, unsigned) __Y_SHUFFLE_SHORT(__shfl_down, unsigned)
 
-#define __Y_ADD_BY_SWAPPING(T, Word) \
-    __Y_DEVICE T atomicAdd(T* p, T v) { \
+#define __Y_ADD_BY_SWAPPING(Type, Word) \
+    __Y_DEVICE Type atomicAdd(Type* p, Type v) { \
         Word seen = 0, old; \
-        do old = seen, seen = atomicCAS((Word*)p, old, __y::bits<Word>(__y::bits<T>(old) + v)); while (seen != old); \
-        return __y::bits<T>(old); \
+        do old = seen, seen = atomicCAS((Word*)p, old, __y::bits<Word>(__y::bits<Type>(old) + v)); while (seen != old); \
+        return __y::bits<Type>(old); \
     }
 #ifndef __Y_HAS_HALF
 #define __Y_HAS_HALF

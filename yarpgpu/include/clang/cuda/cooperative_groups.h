@@ -83,22 +83,22 @@ public:
     __Y_METHOD int any(int test) const { return __any_sync(mask, test); }
     __Y_METHOD int all(int test) const { return __all_sync(mask, test); }
     __Y_METHOD unsigned ballot(int test) const { return self().__ranks(__ballot_sync(mask, test)); }
-    template <class T> __Y_METHOD unsigned match_any(T v) const { return self().__ranks(__match_any_sync(mask, v)); }
-    template <class T> __Y_METHOD unsigned match_all(T v, int& all) const {
+    template <class Type> __Y_METHOD unsigned match_any(Type v) const { return self().__ranks(__match_any_sync(mask, v)); }
+    template <class Type> __Y_METHOD unsigned match_all(Type v, int& all) const {
         return self().__ranks(__match_all_sync(mask, v, &all));
     }
-    template <class T> __Y_METHOD T shfl(T v, unsigned rank) const {
-        int words[(sizeof(T) + 3) / 4] = {}, lane = self().__lane(rank % self().size());
-        __builtin_memcpy(words, &v, sizeof(T));
+    template <class Type> __Y_METHOD Type shfl(Type v, unsigned rank) const {
+        int words[(sizeof(Type) + 3) / 4] = {}, lane = self().__lane(rank % self().size());
+        __builtin_memcpy(words, &v, sizeof(Type));
         for (int& word : words) word = __shfl_sync(mask, word, lane);
-        return __builtin_memcpy(&v, words, sizeof(T)), v;
+        return __builtin_memcpy(&v, words, sizeof(Type)), v;
     }
-    template <class T> __Y_METHOD T __from(T v, unsigned rank) const {
+    template <class Type> __Y_METHOD Type __from(Type v, unsigned rank) const {
         return shfl(v, rank < self().size() ? rank : self().thread_rank());
     }
-    template <class T> __Y_METHOD T shfl_up(T v, unsigned by) const { return __from(v, self().thread_rank() - by); }
-    template <class T> __Y_METHOD T shfl_down(T v, unsigned by) const { return __from(v, self().thread_rank() + by); }
-    template <class T> __Y_METHOD T shfl_xor(T v, unsigned by) const { return __from(v, self().thread_rank() ^ by); }
+    template <class Type> __Y_METHOD Type shfl_up(Type v, unsigned by) const { return __from(v, self().thread_rank() - by); }
+    template <class Type> __Y_METHOD Type shfl_down(Type v, unsigned by) const { return __from(v, self().thread_rank() + by); }
+    template <class Type> __Y_METHOD Type shfl_xor(Type v, unsigned by) const { return __from(v, self().thread_rank() ^ by); }
 };
 
 struct coalesced_group : __y_warp_group<coalesced_group> {
@@ -112,56 +112,56 @@ struct coalesced_group : __y_warp_group<coalesced_group> {
 };
 __Y_METHOD coalesced_group coalesced_threads() { return coalesced_group(__activemask()); }
 
-template <unsigned N, class Parent = void, bool is_wide = (N > 32)>
-struct thread_block_tile : __y_warp_group<thread_block_tile<N, Parent>> {
-    static_assert(N && !(N & (N - 1)), "the size of a tile is a power of two");
+template <unsigned Size, class Parent = void, bool is_wide = (Size > 32)>
+struct thread_block_tile : __y_warp_group<thread_block_tile<Size, Parent>> {
+    static_assert(Size && !(Size & (Size - 1)), "the size of a tile is a power of two");
     __Y_METHOD thread_block_tile(unsigned rank, unsigned siblings)
-        : thread_block_tile::__y_warp_group(~0u >> (32 - N) << __lane(0), rank, siblings) {}
-    template <class Other> __Y_METHOD thread_block_tile(const thread_block_tile<N, Other>& tile)
+        : thread_block_tile::__y_warp_group(~0u >> (32 - Size) << __lane(0), rank, siblings) {}
+    template <class Other> __Y_METHOD thread_block_tile(const thread_block_tile<Size, Other>& tile)
         : thread_block_tile(tile.meta_group_rank(), tile.meta_group_size()) {}
-    __Y_DEVICE constexpr unsigned num_threads() { return N; }
-    __Y_DEVICE constexpr unsigned size() { return N; }
-    __Y_DEVICE unsigned thread_rank() { return thread_group::__in_block() % N; }
-    __Y_DEVICE unsigned __lane(unsigned rank) { return thread_group::__in_block() % 32 / N * N + rank; }
+    __Y_DEVICE constexpr unsigned num_threads() { return Size; }
+    __Y_DEVICE constexpr unsigned size() { return Size; }
+    __Y_DEVICE unsigned thread_rank() { return thread_group::__in_block() % Size; }
+    __Y_DEVICE unsigned __lane(unsigned rank) { return thread_group::__in_block() % 32 / Size * Size + rank; }
     __Y_METHOD unsigned __ranks(unsigned lanes) const { return (lanes & this->mask) >> __lane(0); }
 };
 
 // A tile of several warps. Each warp counts itself in, and waits until the count is a multiple of the tile's warps.
-template <unsigned N, class Parent> struct thread_block_tile<N, Parent, true> {
+template <unsigned Size, class Parent> struct thread_block_tile<Size, Parent, true> {
     __y_tile_memory* __memory;
-    __Y_DEVICE constexpr unsigned num_threads() { return N; }
-    __Y_DEVICE constexpr unsigned size() { return N; }
-    __Y_DEVICE unsigned thread_rank() { return thread_group::__in_block() % N; }
-    __Y_DEVICE unsigned meta_group_rank() { return thread_group::__in_block() / N; }
-    __Y_DEVICE unsigned meta_group_size() { return (thread_group::__block_size() + N - 1) / N; }
+    __Y_DEVICE constexpr unsigned num_threads() { return Size; }
+    __Y_DEVICE constexpr unsigned size() { return Size; }
+    __Y_DEVICE unsigned thread_rank() { return thread_group::__in_block() % Size; }
+    __Y_DEVICE unsigned meta_group_rank() { return thread_group::__in_block() / Size; }
+    __Y_DEVICE unsigned meta_group_size() { return (thread_group::__block_size() + Size - 1) / Size; }
     __Y_METHOD void sync() const {
         __syncwarp();
         if (thread_rank() % 32 == 0) {
-            unsigned* count = &__memory->arrivals[1024 / N + meta_group_rank()];
+            unsigned* count = &__memory->arrivals[1024 / Size + meta_group_rank()];
             __threadfence_block();
-            unsigned round = atomicAdd(count, 1) / (N / 32);
-            while (*(volatile unsigned*)count / (N / 32) == round) {}
+            unsigned round = atomicAdd(count, 1) / (Size / 32);
+            while (*(volatile unsigned*)count / (Size / 32) == round) {}
             __threadfence_block();
         }
         __syncwarp();
     }
     // Combines the values of each warp's first thread.
-    template <class T, class Op> __Y_METHOD T __across_warps(T v, Op op) const {
-        static_assert(sizeof(T) <= 8, "a tile of several warps passes values of up to 8 bytes");
-        __y::u64* slots = __memory->values + meta_group_rank() * (N / 32);
-        if (thread_rank() % 32 == 0) *(T*)&slots[thread_rank() / 32] = v;
+    template <class Type, class Op> __Y_METHOD Type __across_warps(Type v, Op op) const {
+        static_assert(sizeof(Type) <= 8, "a tile of several warps passes values of up to 8 bytes");
+        __y::u64* slots = __memory->values + meta_group_rank() * (Size / 32);
+        if (thread_rank() % 32 == 0) *(Type*)&slots[thread_rank() / 32] = v;
         sync();
-        v = *(T*)slots;
-        for (unsigned warp = 1; warp < N / 32; warp++) v = op(v, *(T*)&slots[warp]);
+        v = *(Type*)slots;
+        for (unsigned warp = 1; warp < Size / 32; warp++) v = op(v, *(Type*)&slots[warp]);
         sync();
         return v;
     }
 };
-template <unsigned N, class = typename __y::only_if<(N > 32)>::type>
-__Y_METHOD thread_block_tile<N, void, true> tiled_partition(const __y_block_with_memory& block) { return {block.__memory}; }
-template <unsigned N, class Parent, class = typename __y::only_if<N <= 32>::type>
-__Y_METHOD thread_block_tile<N, Parent> tiled_partition(const Parent& parent) {
-    return {parent.thread_rank() / N, (parent.size() + N - 1) / N};
+template <unsigned Size, class = typename __y::only_if<(Size > 32)>::type>
+__Y_METHOD thread_block_tile<Size, void, true> tiled_partition(const __y_block_with_memory& block) { return {block.__memory}; }
+template <unsigned Size, class Parent, class = typename __y::only_if<Size <= 32>::type>
+__Y_METHOD thread_block_tile<Size, Parent> tiled_partition(const Parent& parent) {
+    return {parent.thread_rank() / Size, (parent.size() + Size - 1) / Size};
 }
 __Y_METHOD thread_block_tile<1> this_thread() { return {0, 1}; }
 

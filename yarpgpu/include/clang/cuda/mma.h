@@ -12,40 +12,40 @@ struct col_major { enum { __is_by_column = 1 }; };
 namespace precision { struct tf32; }
 enum layout_t { mem_row_major, mem_col_major };
 
-template <class Use, int m, int n, int k, class T, class Layout = void> struct fragment;
-template <class T, int count> struct __y_elements {
-    typedef T element_type, storage_element_type;
+template <class Use, int m, int n, int k, class Type, class Layout = void> struct fragment;
+template <class Type, int count> struct __y_elements {
+    typedef Type element_type, storage_element_type;
     enum { num_elements = count, num_storage_elements = count };
-    alignas(4) T x[count];
+    alignas(4) Type x[count];
 };
-template <class T, int count> __Y_METHOD void fill_fragment(__y_elements<T, count>& f, typename __y::same<T>::type v) {
-    for (T& each : f.x) each = v;
+template <class Type, int count> __Y_METHOD void fill_fragment(__y_elements<Type, count>& f, typename __y::same<Type>::type v) {
+    for (Type& each : f.x) each = v;
 }
 
 // Clang's builtins take registers as arrays of Word, and a layout only as a literal.
-#define __Y_FACTOR_OF(use, m, n, k, Kind, T, count, load) \
-    template <class Layout> struct fragment<use, m, n, k, Kind, Layout> : __y_elements<T, count> {}; \
-    template <class Layout> __Y_METHOD void load_matrix_sync(fragment<use, m, n, k, Kind, Layout>& f, const T* p, unsigned stride) { \
+#define __Y_FACTOR_OF(use, m, n, k, Kind, Type, count, load) \
+    template <class Layout> struct fragment<use, m, n, k, Kind, Layout> : __y_elements<Type, count> {}; \
+    template <class Layout> __Y_METHOD void load_matrix_sync(fragment<use, m, n, k, Kind, Layout>& f, const Type* p, unsigned stride) { \
         Layout::__is_by_column ? load((int*)f.x, (const int*)p, stride, 1) : load((int*)f.x, (const int*)p, stride, 0); \
     }
-#define __Y_SUM(m, n, k, T) fragment<accumulator, m, n, k, T>
-#define __Y_ACCUMULATOR_OF(m, n, k, T, Word, load, store) \
-    template <> struct __Y_SUM(m, n, k, T) : __y_elements<T, 8> {}; \
-    __Y_DEVICE void load_matrix_sync(__Y_SUM(m, n, k, T)& f, const T* p, unsigned stride, layout_t layout) { \
+#define __Y_SUM(m, n, k, Type) fragment<accumulator, m, n, k, Type>
+#define __Y_ACCUMULATOR_OF(m, n, k, Type, Word, load, store) \
+    template <> struct __Y_SUM(m, n, k, Type) : __y_elements<Type, 8> {}; \
+    __Y_DEVICE void load_matrix_sync(__Y_SUM(m, n, k, Type)& f, const Type* p, unsigned stride, layout_t layout) { \
         layout ? load((Word*)f.x, (const Word*)p, stride, 1) : load((Word*)f.x, (const Word*)p, stride, 0); \
     } \
-    __Y_DEVICE void store_matrix_sync(T* p, const __Y_SUM(m, n, k, T)& f, unsigned stride, layout_t layout) { \
+    __Y_DEVICE void store_matrix_sync(Type* p, const __Y_SUM(m, n, k, Type)& f, unsigned stride, layout_t layout) { \
         layout ? store((Word*)p, (Word*)f.x, stride, 1) : store((Word*)p, (Word*)f.x, stride, 0); \
     }
-#define __Y_STEP(multiply, D, C, layouts) \
-    if (2 * A::__is_by_column + B::__is_by_column == layouts) \
-        multiply((D*)d.x, (const int*)a.x, (const int*)b.x, (const C*)c.x, layouts, 0);
-#define __Y_MULTIPLY_OF(m, n, k, T, Out, D, In, C, multiply) \
-    template <class A, class B> __Y_METHOD void mma_sync(__Y_SUM(m, n, k, Out)& d, const fragment<matrix_a, m, n, k, T, A>& a, \
-                                                         const fragment<matrix_b, m, n, k, T, B>& b, const __Y_SUM(m, n, k, In)& c) { \
-        __Y_STEP(multiply, D, C, 0) __Y_STEP(multiply, D, C, 1) __Y_STEP(multiply, D, C, 2) __Y_STEP(multiply, D, C, 3) \
+#define __Y_STEP(multiply, OfD, OfC, layouts) \
+    if (2 * OfA::__is_by_column + OfB::__is_by_column == layouts) \
+        multiply((OfD*)d.x, (const int*)a.x, (const int*)b.x, (const OfC*)c.x, layouts, 0);
+#define __Y_MULTIPLY_OF(m, n, k, Type, Out, OfD, In, OfC, multiply) \
+    template <class OfA, class OfB> __Y_METHOD void mma_sync(__Y_SUM(m, n, k, Out)& d, const fragment<matrix_a, m, n, k, Type, OfA>& a, \
+                                                         const fragment<matrix_b, m, n, k, Type, OfB>& b, const __Y_SUM(m, n, k, In)& c) { \
+        __Y_STEP(multiply, OfD, OfC, 0) __Y_STEP(multiply, OfD, OfC, 1) __Y_STEP(multiply, OfD, OfC, 2) __Y_STEP(multiply, OfD, OfC, 3) \
     }
-#define __Y_FACTOR(use, m, n, T, ...) __Y_FACTOR_OF(use, m, n, 16, T, T, __VA_ARGS__)
+#define __Y_FACTOR(use, m, n, Type, ...) __Y_FACTOR_OF(use, m, n, 16, Type, Type, __VA_ARGS__)
 #define __Y_ACCUMULATOR(m, n, ...) __Y_ACCUMULATOR_OF(m, n, 16, __VA_ARGS__)
 #define __Y_MULTIPLY(m, n, ...) __Y_MULTIPLY_OF(m, n, 16, __VA_ARGS__)
 #define __Y_SHAPES(kind) kind(16, 16, m16n16k16) kind(32, 8, m32n8k16) kind(8, 32, m8n32k16)
@@ -58,10 +58,10 @@ template <class T, int count> __Y_METHOD void fill_fragment(__y_elements<T, coun
     __Y_MULTIPLY(m, n, half, half, int, float, float, __hmma_##shape##_mma_f16f32) \
     __Y_MULTIPLY(m, n, half, float, float, half, int, __hmma_##shape##_mma_f32f16) \
     __Y_MULTIPLY(m, n, half, float, float, float, float, __hmma_##shape##_mma_f32f32)
-#define __Y_BYTES_AS(m, n, shape, T, type) \
-    __Y_FACTOR(matrix_a, m, n, T, m / 2, __imma_##shape##_ld_a_##type) \
-    __Y_FACTOR(matrix_b, m, n, T, n / 2, __imma_##shape##_ld_b_##type) \
-    __Y_MULTIPLY(m, n, T, int, int, int, int, __imma_##shape##_mma_##type)
+#define __Y_BYTES_AS(m, n, shape, Type, type) \
+    __Y_FACTOR(matrix_a, m, n, Type, m / 2, __imma_##shape##_ld_a_##type) \
+    __Y_FACTOR(matrix_b, m, n, Type, n / 2, __imma_##shape##_ld_b_##type) \
+    __Y_MULTIPLY(m, n, Type, int, int, int, int, __imma_##shape##_mma_##type)
 #define __Y_BYTES(m, n, shape) \
     __Y_ACCUMULATOR(m, n, int, int, __imma_##shape##_ld_c, __imma_##shape##_st_c_i32) \
     __Y_BYTES_AS(m, n, shape, signed char, s8) __Y_BYTES_AS(m, n, shape, unsigned char, u8)
