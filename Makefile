@@ -9,7 +9,7 @@ WITH ?=
 BIN := $(VENV)/bin
 BENCHMARKS ?= command cpu_kernels cpu_overheads cpu_vision finding gpu_bounds gpu_execute gpu_launch gpu_examples \
 	gpu_vision gpu_stream flow_overheads flow_memory flow_cameras \
-	opencl_execute opengl_execute isolated leaks limits ray_workers
+	opencl_execute opencl_translated opengl_execute isolated leaks limits ray_workers
 # How many sanitizers run side by side, each on its share of the tests.
 SHARES ?= 8
 PICTURE ?= out/picture.png

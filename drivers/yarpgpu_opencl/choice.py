@@ -95,7 +95,7 @@ def features(device: Any) -> Features:
 def fence_options(device: Any) -> str | None:
     """The build options with which a fence holds for the whole device, or None if none does."""
     if is_cpu(device):
-        return ""
+        return "-DON_A_CPU"
     if device.version.startswith("OpenCL 3"):
         return "-cl-std=CL3.0" if device.atomic_fence_capabilities & _DEVICE_SCOPE else None
     return "-cl-std=CL2.0" if device.opencl_c_version.startswith("OpenCL C 2") else None

@@ -67,7 +67,11 @@ class ClKernel:
             return
         self._set = None
         for index in self._structs:
-            self._refuse_pointers(queues, index, arguments[index])
+            if isinstance(value := arguments[index], bytes) and queues.addresses.are_in(value):
+                raise ArgumentError(
+                    f"{self.name}: {self._arguments[index].name} holds an array, and OpenCL C has no "
+                    "pointers in structs; pass the array as an argument"
+                )
         values: list[Any] = list(arguments)
         for index in self._locals:
             values[index] = cl.LocalMemory(int.from_bytes(values[index], "little"))
@@ -101,14 +105,6 @@ class ClKernel:
         for index, span in enumerate(arguments):
             if isinstance(span, Span) and self._is_between(span) and not self._needs_copy(index, span):
                 self._shifting()
-
-    def _refuse_pointers(self, queues: Queues, index: int, value: Argument) -> None:
-        words = (value[at : at + 8] for at in range(0, len(value), 8)) if isinstance(value, bytes) else ()
-        if any(map(queues.addresses.span_at, words)):
-            raise ArgumentError(
-                f"{self.name}: {self._arguments[index].name} holds an array, and OpenCL C has no pointers in "
-                "structs; pass the array as an argument"
-            )
 
     def _is_between(self, span: Span) -> bool:
         return bool(span.nbytes and span.offset % self._sub_buffer_step)

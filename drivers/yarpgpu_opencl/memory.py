@@ -57,6 +57,10 @@ class Addresses:
                 return Span(buffer, offset, buffer.nbytes - offset)
         return None
 
+    def are_in(self, data: bytes | bytearray) -> bool:
+        words = range(0, len(data), 8) if self._starts else ()
+        return any(self.span_at(data[at : at + 8]) for at in words)
+
 
 class Queues:
     """Operations go to `main`, in order. Copies that may overlap kernels have a queue for each direction.

@@ -82,6 +82,8 @@ class PtxKernel:
         self._room = device.local_mem_size
         self._status: ClBuffer | None = None
         self._seen = np.zeros(_STATUS_WORDS, np.uint32)
+        self._set: tuple[Any, object] | None = None
+        """The build whose arguments are set, and what they were set for."""
         self.can_stop = bool(code.stops)
 
     @cached_property
@@ -111,6 +113,20 @@ class PtxKernel:
     def launch(
         self, queues: Queues, grid: Dim3, block: Dim3, shared: int, arguments: Sequence[Argument]
     ) -> None:
+        values: list[Any] = []
+        if self._set is None or self._set[1] != (block, shared, arguments):
+            self._set = None
+            handle, values = self._bind(queues, shared, arguments)
+            values += self._extras(queues, block, shared)
+        else:
+            handle = self._set[0]
+        enqueue(queues, handle, grid, block, values)
+        self._set = handle, (block, shared, list(arguments))
+        if self._status:
+            queues.download(queues.main, self._seen.view(np.uint8), Span(self._status, 0, self._seen.nbytes))
+
+    def _bind(self, queues: Queues, shared: int, arguments: Sequence[Argument]) -> tuple[Any, list[Any]]:
+        """The build that suits these arrays, and its parameters and buffers."""
         code, packed, spans = self._code, bytearray(self._code.parameter_bytes), {}
         for parameter, value in zip(self._info.parameters, arguments, strict=True):
             if isinstance(value, Span):
@@ -122,13 +138,14 @@ class PtxKernel:
                 word = packed[at : at + 8]
                 spans[at] = queues.addresses.span_at(word) or Span(None, int.from_bytes(word, "little"), 0)
             packed[at : at + 8] = spans[at].offset.to_bytes(8, "little")
+        if queues.addresses.are_in(packed):
+            raise ArgumentError(
+                f"{self.name}: a struct holds an array in a union or an integer; use a pointer"
+            )
         packed[-4:] = shared.to_bytes(4, "little")
-        buffers = [spans[at].buffer and spans[at].buffer.handle for at in code.pointers]
         overlaps = any(_overlap(spans[at], spans[b]) for at in code.written for b in code.pointers if at != b)
-        values = [bytes(packed), *buffers, *self._extras(queues, block, shared)]
-        enqueue(queues, self._for_overlaps if overlaps else self.handle, grid, block, values)
-        if self._status:
-            queues.download(queues.main, self._seen.view(np.uint8), Span(self._status, 0, self._seen.nbytes))
+        buffers = (spans[at].buffer and spans[at].buffer.handle for at in code.pointers)
+        return self._for_overlaps if overlaps else self.handle, [bytes(packed), *buffers]
 
     def _extras(self, queues: Queues, block: Dim3, shared: int) -> Iterator[Any]:
         code = self._code
@@ -159,7 +176,7 @@ class PtxKernel:
             return None
         queues.finish()
         number, *indices = map(int, self._seen)
-        self._seen[:], self._status = 0, None
+        self._seen[:], self._status, self._set = 0, None, None
         (what, file, line), (x, y, z, *rest) = self._code.stops[number - 1], indices
         thread, block = (x, y, z), (rest[0], rest[1], rest[2])
         place = f"{file}:{line}: " if file and line else ""

@@ -20,18 +20,13 @@ DIGESTS = json.loads(random_kernels.ANSWERS.read_text())["digests"]
 TOPICS = "atomics barriers calls edges handwritten images library lockstep memory warps"
 FIXTURES = {"kernels", "checked", "every_device"}
 REFUSED = {
-    "barriers_in_a_recursive_function": "rotate_recursively, which is recursive",
-    "calls_recursion": "fibonacci, which is recursive",
-    "calls_mutual_recursion": "_step, which is recursive",
-    "calls_each_level_of_a_recursion_has_its_own_arrays": "merge_sort, which is recursive",
-    "calls_function_pointers_from_an_initialiser": "a call through a pointer",
     "calls_virtual_functions_of_objects_from_an_earlier_launch": "malloc",
     "calls_alloca": "alloca",
-    "handwritten_functions_that_take_and_return_registers": "triangle, which is recursive",
-    "handwritten_a_parameter_read_again_after_two_recursive_calls": "which is recursive",
+    "handwritten_functions_that_take_and_return_registers": "triangle",
+    "handwritten_a_parameter_read_again_after_two_recursive_calls": "f, ",
     "library_malloc_free_and_an_assert_that_holds": "malloc",
     "lockstep_the_clock_advances": "%clock64",
-    "memory_module_variables_start_initialised_and_keep_their_values": "a pointer that is neither",
+    "memory_module_variables_start_initialised_and_keep_their_values": "entries, a variable that holds pointers",
 }
 """What the refusal names, for each test whose kernel has no translation."""
 IN_CI = {
@@ -100,11 +95,7 @@ def checked(request, device, kernels):
 @pytest.mark.parametrize("seed", range(int(os.environ.get("RANDOM_KERNELS", "12"))))
 @pytest.mark.ci_runs("plain-0$")
 def test_a_random_kernel_gives_the_recorded_answer(device, seed):
-    try:
-        assert random_kernels.run(device, seed) == DIGESTS[seed]
-    except yarpgpu.ProgramError as refusal:
-        assert "uses descend, which is recursive" in str(refusal)
-        pytest.skip("refused")
+    assert random_kernels.run(device, seed) == DIGESTS[seed]
 
 
 @pytest.mark.parametrize("case", CASES, ids=[case.name for case in CASES])

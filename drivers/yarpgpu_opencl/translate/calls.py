@@ -1,4 +1,4 @@
-"""The calls that are left after inlining: `printf` and `assert`. Any other is refused."""
+"""The calls that are left in the end: `printf` and `assert`. Any other is refused."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from yarpgpu.driver import name_of
 from yarpgpu.ptx.operands import CallOperands, results
 from yarpgpu.ptx.syntax import Address, Function, Instruction, Integer, Module, Operand, Symbol
+from yarpgpu_opencl.translate.frames import OVERFLOW, STACK_BYTES
 from yarpgpu_opencl.translate.host import Features, Stop
 from yarpgpu_opencl.translate.instructions.table import Untranslatable
 from yarpgpu_opencl.translate.places import Places
@@ -33,16 +34,14 @@ class Calls:
             )
             what = f"failed the assertion `{text}`" if text else "failed an assertion"
             return self._stop(Stop(what, file, line.value if isinstance(line, Integer) else None))
-        if not call.name:
-            raise Untranslatable("a call through a pointer, or a virtual call")
-        callee = self._module.functions.get(call.name)
-        if callee and callee.body is not None:
-            raise Untranslatable(f"{name_of(call.name)}, which is recursive or too large to inline")
-        raise Untranslatable(f"{name_of(call.name)}")
+        raise Untranslatable(name_of(call.name) if call.name else "a call through a pointer")
 
     def trap(self, at: Instruction) -> str:
         file = self._module.files.get(at.source.file) if at.source else None
-        return self._stop(Stop("executed a trap", file, at.source.line if at.source else None))
+        what = (
+            f"overflowed its stack of {STACK_BYTES} bytes" if OVERFLOW in at.modifiers else "executed a trap"
+        )
+        return self._stop(Stop(what, file, at.source.line if at.source else None))
 
     def _stop(self, stop: Stop) -> str:
         self.stops.append(stop)
@@ -87,7 +86,11 @@ class Calls:
         """The string literal that a call's parameter points to."""
         origin = self._origin(argument)
         if isinstance(origin, Symbol) and (variable := self._module.variables.get(origin.name)):
-            return initial_bytes(variable)[origin.offset :].partition(b"\0")[0].decode("utf-8", "replace")
+            return (
+                initial_bytes(self._module, variable)[origin.offset :]
+                .partition(b"\0")[0]
+                .decode("utf-8", "replace")
+            )
         return None
 
     def _origin(self, value: Operand) -> Operand | None:

@@ -1,6 +1,6 @@
 // Threads meet in local memory. `slots` has four rows with a word for each thread, and `flags` eight words.
 
-#define SYNC barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+#define SYNC barrier(ALL_MEMORY)
 #define THREADS ((uint)(get_local_size(0) * get_local_size(1) * get_local_size(2)))
 #define SLOT(row, lane) slots[(row) * ((THREADS + 31) & ~31u) + (THREAD & ~31u) + (lane)]
 #define LANES (THREADS - (THREAD & ~31u) < 32 ? (1u << THREADS % 32) - 1 : ~0u)

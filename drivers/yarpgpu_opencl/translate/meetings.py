@@ -47,7 +47,8 @@ def find_meetings(flat: Function, blocks: Blocks, loops: Loops, accesses: Sequen
     for access in watched:
         others = read if access.writes else written
         is_plain = body[access.position].opcode in ("ld", "st")
-        if is_plain and others and (None in others | access.roots or others & access.roots):
+        may_meet = others and (None in others | access.roots or others & access.roots)
+        if is_plain and (may_meet or spaces(body[access.position]) == ["shared"]):
             kinds[access.position] = STEP
     polls = [a.position for a in accesses if a.decides_repeat and _may_wait(body[a.position], flat)]
     if not kinds and not polls:

@@ -122,7 +122,7 @@ class Memory:
 
     def _fence(self, at: Instruction) -> str:
         if "cta" in at.modifiers:
-            return "mem_fence(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);"
+            return "mem_fence(ALL_MEMORY);"
         if not self._device.fences:
             raise Untranslatable("a fence for the whole device, such as __threadfence")
         self.has_fence = True

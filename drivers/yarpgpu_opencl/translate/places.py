@@ -11,6 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
+from yarpgpu.driver import name_of
 from yarpgpu.ptx.accesses import Access, Root
 from yarpgpu.ptx.graphs import reachable
 from yarpgpu.ptx.operands import elements, names_in, results, sources, spaces
@@ -26,7 +27,7 @@ from yarpgpu.ptx.syntax import (
     lay_out,
 )
 from yarpgpu_opencl.translate.instructions.table import Untranslatable
-from yarpgpu_opencl.translate.variables import place_variables
+from yarpgpu_opencl.translate.variables import function_address, holds_addresses, place_variables
 
 WINDOWS = {"shared": "SHARED_WINDOW", "local": "LOCAL_WINDOW"}
 _HELD_IN = {"const": "global", "param": "local"}
@@ -37,7 +38,7 @@ class Places:
     def __init__(
         self, module: Module, flat: Function, pointers: Collection[int], accesses: Sequence[Access]
     ) -> None:
-        self._flat, self._pointers = flat, pointers
+        self._module, self._flat, self._pointers = module, flat, pointers
         self.starts = dict(zip((p.name for p in flat.parameters), lay_out(flat.parameters), strict=True))
         self._variables = module.variables | {p.name: p for p in flat.parameters} | flat.variables
         self._placed = place_variables(module)
@@ -105,10 +106,13 @@ class Places:
         """A variable's address in its own space."""
         if symbol.name in self._offsets:
             return f"{self._offsets[symbol.name] + symbol.offset}l"
+        if symbol.name in self._module.functions:
+            return f"{function_address(self._module, symbol.name)}ul"
         if placed := self._placed.get(symbol.name):
+            if holds_addresses(self._module, self._variables[symbol.name]):
+                raise Untranslatable(f"{name_of(symbol.name)}, a variable that holds pointers")
             return f"((ulong){placed.space}_variables + {placed.offset + symbol.offset}l)"
-        is_special = symbol.name.startswith("%")
-        raise Untranslatable(f"the register {symbol.name}" if is_special else "a pointer to a function")
+        raise Untranslatable(symbol.name)
 
     def spaces(self, access: Access) -> list[str]:
         """Those of "shared", "local" and "global" that the access may lie in."""

@@ -11,16 +11,18 @@
 #define INLINE static inline __attribute__((always_inline))
 #define THREAD ((uint)(get_local_id(0) + get_local_size(0) * (get_local_id(1) + get_local_size(1) * get_local_id(2))))
 #define LANE (THREAD % 32)
+#define ALL_MEMORY (CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
 #define SHARED_WINDOW 0x7ff1000000000000ul
 #define LOCAL_WINDOW 0x7ff2000000000000ul
 #define IS_IN(window, address) ((address) - (window) + (1ul << 32) < 1ul << 33)
 
-// In OpenCL C 1.2 a fence is for the work-group, which is enough only where caches are coherent.
-#if __OPENCL_C_VERSION__ >= 200
-#define DEVICE_FENCE \
-    atomic_work_item_fence(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE, memory_order_acq_rel, memory_scope_device)
+// OpenCL C 1.2 has no fence beyond the work-group. A CPU's compiler has the processor's own.
+#if defined(ON_A_CPU)
+#define DEVICE_FENCE __sync_synchronize()
+#elif __OPENCL_C_VERSION__ == 200 || defined(__opencl_c_atomic_order_seq_cst)
+#define DEVICE_FENCE atomic_work_item_fence(ALL_MEMORY, memory_order_seq_cst, memory_scope_device)
 #else
-#define DEVICE_FENCE mem_fence(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+#define DEVICE_FENCE atomic_work_item_fence(ALL_MEMORY, memory_order_acq_rel, memory_scope_device)
 #endif
 
 // PTX may store memory as one type and load it as another.

@@ -1,8 +1,8 @@
 """Writes one kernel as OpenCL C, with registers as variables and branches as `goto`.
 
-The passes, in order: `flatten` inlines the calls, `_with_plain_ends` tidies the control flow, `accesses`
-finds each address's owner, `Places` lays out memory, `Loops` gives each loop one way in, and `find_meetings`
-says how the threads wait for one another.
+The passes, in order: `flatten` inlines calls, `with_frames` turns the rest into jumps, `_with_plain_ends`
+tidies the control flow, `accesses` finds each address's owner, `Places` lays out memory, `Loops` gives each
+loop one way in, and `find_meetings` says how the threads wait for one another.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ from yarpgpu.ptx.twin.checks import REPORTING
 from yarpgpu.ptx.twin.host import STOPPED
 from yarpgpu_opencl.translate import memory
 from yarpgpu_opencl.translate.calls import Calls
+from yarpgpu_opencl.translate.frames import with_frames
 from yarpgpu_opencl.translate.host import KERNEL, READ_ONLY, Features, Translation
 from yarpgpu_opencl.translate.instructions import INSTRUCTIONS
 from yarpgpu_opencl.translate.instructions.table import Spelling, Untranslatable
@@ -59,9 +60,8 @@ def translate(module: Module, symbol: str, pointers: Collection[int], device: Fe
 
     Raises a ProgramError that names what the kernel uses, if that has no translation.
     """
-    return _Writer(
-        module, _with_plain_ends(flatten(module, module.functions[symbol])), pointers, device
-    ).write()
+    flat = _with_plain_ends(with_frames(module, flatten(module, module.functions[symbol])))
+    return _Writer(module, flat, pointers, device).write()
 
 
 def _with_plain_ends(flat: Function) -> Function:
