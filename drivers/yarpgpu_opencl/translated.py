@@ -142,7 +142,7 @@ class PtxKernel:
             raise ArgumentError(
                 f"{self.name}: a struct holds an array in a union or an integer; use a pointer"
             )
-        packed[-4:] = shared.to_bytes(4, "little")
+        packed[-8:] = shared.to_bytes(8, "little")
         overlaps = any(_overlap(spans[at], spans[b]) for at in code.written for b in code.pointers if at != b)
         buffers = (spans[at].buffer and spans[at].buffer.handle for at in code.pointers)
         return self._for_overlaps if overlaps else self.handle, [bytes(packed), *buffers]
@@ -197,6 +197,7 @@ def _translation(module: PtxModule, info: KernelInfo, device: Any) -> Translatio
         )
     pointers = [at for each in info.parameters for at in _pointers_in(each.type, each.offset)]
     pointers += [p.offset for p in info.parameters if p.is_whole and p.size == 8 and not p.type]
+    pointers = [at for at in pointers if not at % 8]  # A packed struct may have others, which are refused.
     features = choice.features(device)
     key = cache.key(_own_key(), module.code.data, repr((info.symbol, pointers, features)))
     if stored := cache.read(key):

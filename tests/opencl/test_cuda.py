@@ -27,6 +27,8 @@ __global__ void checked(const int* x) { assert(x[threadIdx.x] >= 0); }
 __global__ void talk(long long big, float x) { printf("%d%% \"%5.2f\" %llx??!\n", threadIdx.x, x, big); }
 __global__ void fetch(cudaTextureObject_t image, float* out) { *out = tex2D<float>(image, 0, 0); }
 __global__ void follow(float** rows) { *rows[threadIdx.x] = 1; }
+__device__ int depth(int n) { return n ? 3 * depth(n - 1) % 1000 + 1 : 0; }
+__global__ void descend(int* x) { *x = depth(*x); }
 __global__ void shift(const int* in, int* out) {
     out[2 * threadIdx.x] = threadIdx.x;
     out[2 * threadIdx.x + 1] = in[2 * threadIdx.x] + 100;
@@ -61,6 +63,13 @@ def test_a_failed_assert_is_a_fault_and_the_device_goes_on(program):
     with pytest.raises(KernelFault, match=r":7: in checked, thread \(2, 0, 0\).*`x\[threadIdx.x\] >= 0`"):
         program["checked"](np.int32([1, 0, -1]), grid=1, block=3)
     program["checked"](np.int32([1, 0, 1]), grid=1, block=3)
+
+
+def test_recursion_that_overflows_its_stack_is_a_fault(program):
+    program["descend"](x := np.int32([4]), grid=1, block=1)
+    assert x[0] == 40
+    with pytest.raises(KernelFault, match="overflowed its stack"):
+        program["descend"](np.int32([1000]), grid=1, block=1)
 
 
 def test_printf(opencl, program, capfd):

@@ -7,6 +7,8 @@ import os
 from pathlib import Path
 
 import pytest
+from clang.test_headers import HEADERS
+from clang.test_math import library  # noqa: F401
 from corpus.cases import CASES
 from corpus.verdicts import verdict
 from cpu import random_kernels
@@ -18,7 +20,7 @@ from yarpgpu.program.request import CLANG_HEADING
 SOURCES = Path(random_kernels.__file__).with_name("kernels")
 DIGESTS = json.loads(random_kernels.ANSWERS.read_text())["digests"]
 TOPICS = "atomics barriers calls edges handwritten images library lockstep memory warps"
-FIXTURES = {"kernels", "checked", "every_device"}
+FIXTURES = {"kernels", "checked", "every_device", "library", "both"}
 REFUSED = {
     "calls_virtual_functions_of_objects_from_an_earlier_launch": "malloc",
     "calls_alloca": "alloca",
@@ -26,7 +28,7 @@ REFUSED = {
     "handwritten_a_parameter_read_again_after_two_recursive_calls": "f, ",
     "library_malloc_free_and_an_assert_that_holds": "malloc",
     "lockstep_the_clock_advances": "%clock64",
-    "memory_module_variables_start_initialised_and_keep_their_values": "entries, a variable that holds pointers",
+    "memory_module_variables_start_initialised_and_keep_their_values": "entries, a variable",
 }
 """What the refusal names, for each test whose kernel has no translation."""
 IN_CI = {
@@ -41,19 +43,23 @@ IN_CI = {
 def _adopted(test, name):
     @functools.wraps(test)
     def adopted(**arguments):
+        if "both" in arguments and arguments["name"] == "floats":
+            pytest.skip("__sinf and the like differ in their last bit; test_instructions.py has their bounds")
         if name not in REFUSED:
             return test(**arguments)
         with pytest.raises(yarpgpu.ProgramError, match=f"uses .*{REFUSED[name]}"):
             test(**arguments)
 
-    adopted.pytestmark = [mark for mark in getattr(test, "pytestmark", ()) if mark.name != "ci_runs"]
+    marks = getattr(test, "pytestmark", ())
+    adopted.pytestmark = [mark for mark in marks if mark.name != "ci_runs"]
     return pytest.mark.ci_runs(IN_CI[name])(adopted) if name in IN_CI else pytest.mark.thorough(adopted)
 
 
-for _topic in TOPICS.split():
-    for _name, _test in vars(importlib.import_module(f"cpu.test_{_topic}")).items():
-        _code, _own = getattr(_test, "__code__", None), f"{_topic}_{_name.removeprefix('test_')}"
+for _module in [*(f"cpu.test_{topic}" for topic in TOPICS.split()), "clang.test_math", "clang.test_headers"]:
+    for _name, _test in vars(importlib.import_module(_module)).items():
+        _code = getattr(_test, "__code__", None)
         if _name.startswith("test_") and FIXTURES & {*_code.co_varnames[: _code.co_argcount]}:
+            _own = f"{_module.rpartition('test_')[2]}_{_name.removeprefix('test_')}"
             globals()[f"test_{_own}"] = _adopted(_test, _own)
 
 
@@ -73,6 +79,14 @@ def every_device(device, monkeypatch):
     heading = lambda text: CLANG_HEADING * ("__global__" not in text)  # noqa: E731
     monkeypatch.setattr(type(device), "compile", lambda self, text: compile_(self, heading(text) + text))
     return device
+
+
+@pytest.fixture(scope="module")
+def both(device):
+    if not compilers.find_nvrtc():
+        pytest.skip("NVRTC is not installed")
+    with yarpgpu.open("(device cpu) (compiler nvrtc)") as other:
+        yield device.load(HEADERS, fmad=False), other.load(HEADERS, fmad=False)
 
 
 @pytest.fixture(scope="module")

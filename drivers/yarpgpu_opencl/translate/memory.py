@@ -49,7 +49,7 @@ class Memory:
         size = TYPE_BITS[type_] // 8
         targets = enumerate(ungroup(at.operands[:1]))
         return " ".join(
-            self._write(to, type_, self._places.parameter(offset + n * size, size)) for n, to in targets
+            self._write(to, type_, self._places.parameter(offset + n * size)) for n, to in targets
         )
 
     def _in_each_space(

@@ -92,15 +92,11 @@ class Places:
                 return self.starts[name] + offset
         return None
 
-    def parameter(self, offset: int, size: int) -> str:
-        """The value of these bytes of the parameters."""
-        if size == 8:
-            if offset in self._pointers:
-                return f"(ulong)array{offset}"
-            return f"upsample({self.parameter(offset + 4, 4)}, {self.parameter(offset, 4)})"
-        if (start := offset // 8 * 8) in self._pointers:
-            return f"(uint)((ulong)array{start} >> {offset % 8 * 8})"
-        return f"parameters.words[{offset // 4}]" + f" >> {offset % 4 * 8}" * (size < 4)
+    def parameter(self, offset: int) -> str:
+        """The parameters' bytes from here to the end of their word of 8."""
+        start = offset - offset % 8
+        word = f"(ulong)array{start}" if start in self._pointers else f"parameters.words[{start // 8}]"
+        return f"{word} >> {offset % 8 * 8}"
 
     def address_of(self, symbol: Symbol) -> str:
         """A variable's address in its own space."""

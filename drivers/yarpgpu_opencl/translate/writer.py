@@ -101,7 +101,7 @@ class _Writer:
         self.memory = memory.Memory(self.places, self.registers, device)
         self.calls = Calls(module, flat, self.places, device)
         parameters = flat.parameters
-        self.words = -(-(lay_out(parameters)[-1] + parameters[-1].size) // 4) if parameters else 0
+        self.words = -(-(lay_out(parameters)[-1] + parameters[-1].size) // 8) if parameters else 0
         """Of the parameters. The size of the dynamic shared memory follows them."""
 
     def value_of(self, symbol: Symbol) -> str:
@@ -129,7 +129,7 @@ class _Writer:
         parameters = ", ".join(["const Parameters parameters", *buffers, *(_EXTRAS[each] for each in extras)])
         text = "\n".join(
             [
-                f"typedef struct {{ uint words[{self.words + 1}]; }} Parameters;",
+                f"typedef struct {{ ulong words[{self.words + 1}]; }} Parameters;",
                 f"__kernel void {KERNEL}({parameters})",
                 "{",
                 *self.prologue(),
@@ -145,7 +145,7 @@ class _Writer:
             places.written,
             places.revisits(),
             extras,
-            4 * (self.words + 1),
+            8 * (self.words + 1),
             places.static_shared_bytes,
             places.has_dynamic_shared,
             self.memory.has_fence,
@@ -155,7 +155,7 @@ class _Writer:
     def prologue(self) -> Iterator[str]:
         places = self.places
         for at in self.pointers:
-            offset = f"upsample(parameters.words[{at // 4 + 1}], parameters.words[{at // 4}])"
+            offset = f"parameters.words[{at // 8}]"
             yield f"__global {'const ' * (at not in places.written)}uchar* array{at} = buffer{at} + {offset};"
         yield f"__local uchar* shared_memory = {'(__local uchar*)shared_words' if places.has_shared else 0};"
         yield f"uchar local_memory[{places.stack_bytes or 16}] __attribute__((aligned(16)));"
@@ -164,7 +164,7 @@ class _Writer:
             start, step = places.starts[parameter.name], min(parameter.alignment, 4)
             for at in range(0, parameter.size, step):
                 type_ = {1: "uchar", 2: "ushort", 4: "uint"}[step]
-                yield f"*(any_{type_}*)(local_memory + {place + at}) = {places.parameter(start + at, step)};"
+                yield f"*(any_{type_}*)(local_memory + {place + at}) = {places.parameter(start + at)};"
 
     def block(self, block: int) -> Iterator[str]:
         for position in self.blocks.ranges[block]:

@@ -186,13 +186,8 @@ def _to_integer(s: Spelling, a: str) -> str:
     for_nan = f"({target})(1ul << {s.bits - 1})" if s.bits == 64 or source == "f64" else "0"
     if _is_native(s, source):
         x = _number(source, a)
-        whole = f"{_TO_WHOLE[s.choice(_TO_WHOLE)]}({x})"
-        end, suffix = 2 ** (s.bits - is_signed), "" if source == "f64" else "f"
-        least, most = f"({target}){end * is_signed}ul", f"({target}){end - 1}ul"
-        inside = (
-            f"{whole} <= {-end * is_signed}.0{suffix} ? {least} : ({target}){x if s.has('rzi') else whole}"
-        )
-        return f"{x} != {x} ? {for_nan} : {whole} >= {end}.0{suffix} ? {most} : {inside}"
+        whole = x if s.has("rzi") else f"{_TO_WHOLE[s.choice(_TO_WHOLE)]}({x})"
+        return f"{x} != {x} ? {for_nan} : convert_{target}_sat({whole})"
     whole = f"real_to_integer({a}, {s.bits}, {int(is_signed)}, {_mode(s)}, {source.upper()})"
     return f"{_call('is_nan', source, a)} ? {for_nan} : {whole}"
 
@@ -208,7 +203,7 @@ def _to_whole_float(s: Spelling, a: str) -> str:
 @TABLE.form(f"cvt {_MODES}? ftz? sat|relu? satfinite? {_SINGLE} {_SINGLE}", "T = S")
 def _convert(s: Spelling, a: str) -> str:
     target, source = s.type.removesuffix("x2"), s.types[1]
-    a = _flushed(s, source, a)
+    a = a if target == "f16" else _flushed(s, source, a)  # A GPU ignores `ftz` there.
     if target == source:
         return _finished(s, a)
     if (target, source) == ("f32", "bf16"):
