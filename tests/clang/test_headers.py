@@ -74,6 +74,22 @@ def test_tensor_cores(device):
     assert (c == a.astype(np.float32) @ b.T).all()
 
 
+def test_narrowing_and_whole_powers_are_as_with_nvcc(device):
+    """nvcc converts to 32 bits, which saturates, and keeps the low ones. Its `pow` is of doubles."""
+    x, out = np.float32([-1e10, -300, -3.5, 200.9, 300, 40000, 70000, 1e20]), np.zeros((8, 5))
+    device.compile("""__global__ void k(const float* x, double* out) {
+        float v = x[threadIdx.x];
+        out += 5 * threadIdx.x;
+        out[0] = (unsigned char)v, out[1] = (signed char)v, out[2] = (unsigned short)v, out[3] = (short)v;
+        out[4] = pow(v, 2);
+    }""")["k"](x, out, grid=1, block=8)
+    for column, dtype in enumerate(("u1", "i1", "u2", "i2")):
+        limits = np.iinfo(dtype[0] + "4")
+        whole = x.astype(float).clip(limits.min, limits.max).astype(np.int64)
+        np.testing.assert_array_equal(out[:, column], whole.astype(dtype))
+    np.testing.assert_array_equal(out[:, 4], x.astype(float) ** 2)
+
+
 def test_short_macros_do_not_disturb_our_headers(device):
     folder = Path(yarpgpu.__file__).with_name("include") / "clang/cuda"
     lines = [f"#include <{path.relative_to(folder).as_posix()}>" for path in sorted(folder.rglob("*.*h"))]

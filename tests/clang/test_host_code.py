@@ -114,8 +114,27 @@ def test_the_standard_library_serves_host_and_device(device):
         "__global__ void twice(float* x) { x[threadIdx.x] *= (float)__nv_bfloat16(2) * (float)half(1); }",
         """struct Two { float v; __device__ Two(float v) : v(v + v) {} };
         __global__ void twice(float* x) { new (x + threadIdx.x) Two(x[threadIdx.x]); }""",
+        """__global__ void twice(float* x) {
+            unsigned lane, width;
+            asm volatile("mov.u32 %0, %laneid;" "mov.u32 %1, %%ntid.x;" : "=r"(lane), "=r"(width));
+            #pragma unroll 2  // Before no loop.
+            x[lane] *= width / 2;
+        }""",
+        """struct Sum { float v = 0; };
+        __global__ void twice(float* x) {
+            __shared__ Sum a[2][4]; __shared__ Sum b;
+            a[1][threadIdx.x].v = x[threadIdx.x], b.v = sizeof a / sizeof a[0];
+            __syncthreads();
+            x[3 - threadIdx.x] = a[1][3 - threadIdx.x].v * b.v;
+        }""",
+        """template <class T> struct Two { __device__ T get() const; };
+        template <class T> T Two<T>::get() const { return 2; }
+        __host__ __device__ float one(); __device__ int zero();
+        float one() { return 1; }
+        __host__ __device__ int zero() { return 0; }
+        __global__ void twice(float* x) { x[threadIdx.x] *= Two<int>().get() * one() + zero(); }""",
     ],
-    ids=["restrict", "specialisation", "short floats", "placement new"],
+    ids=["restrict", "specialisation", "short floats", "placement new", "asm", "shared", "marks"],
 )
 def test_what_only_nvcc_lets_pass(device, text):
     assert doubles(device.compile(text)["twice"])

@@ -229,6 +229,14 @@ def test_an_include_of_a_macro_counts_only_if_that_is_defined(write, compiler):
     assert stores(load_program(path, CPU), 7)
 
 
+@pytest.mark.parametrize("each_compiler", ["nvcc"], indirect=True)
+@pytest.mark.thorough
+def test_nvcc_compiles_a_constexpr_call_in_shared_code(each_compiler):
+    shared = "template <class T> constexpr T next(T v) { return v + 1; }\n"
+    shared += "template <class T> __host__ __device__ T after(T v) { return next(v); }\n"
+    assert stores(compile_program(f"{shared}#define VALUE after(6 + threadIdx.x)\n{STORE_VALUE}", CPU), 7)
+
+
 def test_source_needs_a_kernel_or_a_template_of_one(compiler):
     assert compile_program("template <class T> __global__ void k(T*) {}", CPU).kernels == ()
     with pytest.raises(ProgramError, match="has no kernel"):

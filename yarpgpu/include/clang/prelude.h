@@ -41,6 +41,10 @@ typedef long long i64;
 typedef unsigned long long u64;
 template <bool, class T = void> struct only_if {};
 template <class T> struct only_if<true, T> { typedef T type; };
+template <class T> struct room {
+    alignas(T) char bytes[sizeof(T)];
+    __Y_METHOD T& held() { return (T&)bytes; }
+};
 template <class To, class From> __Y_BOTH To bits(From x) { return __builtin_bit_cast(To, x); }
 }
 

@@ -12,6 +12,7 @@ from dataclasses import replace
 
 from yarpgpu.program.compilers.base import CompileError, Compiler, CompilerJob, CompilerOutput
 from yarpgpu.program.compilers.log import Complaint, complaints
+from yarpgpu.program.sources.dialect import UNMARKED_METHOD
 from yarpgpu.program.sources.host_code import HostCode
 from yarpgpu.program.sources.source import Source
 
@@ -24,8 +25,10 @@ _REMEDIES = {
     # Absent headers, such as cuBLAS's, bring these in.
     r"(?:undeclared|unknown) .*'(?:__half|half2?'|__nv_bfloat16)": "#include <cuda_bf16.h>\n",
     "restrict requires a pointer": "#define __restrict__\n",
-    # To Clang, a specialisation must be marked exactly as its template is.
-    "target attributes do not match": "#undef __device__\n#define __device__ __attribute__((host, device))\n",
+    # To Clang, a specialisation or a definition must be marked exactly as its declaration is.
+    f"target attributes do not match|cannot overload|{UNMARKED_METHOD}": (
+        "#undef __device__\n#define __device__ __attribute__((host, device))\n"
+    ),
 }
 _C_LIBRARY = "".join(f"#include <{name}>\n" for name in ("cfloat", "climits", "cmath", "cstdint"))
 _C_NAME = re.compile(
@@ -79,7 +82,7 @@ class Attempt:
         if not self.compiler.has_library and self._suit_nvrtc(host, log):
             return True
         added = sum(self._add(remedy) for sign, remedy in _REMEDIES.items() if re.search(sign, log))
-        if added + ("expected expression" in log and host.join_chevrons()):
+        if added + (self.compiler.has_library and host.rewrite([(e.place, e.text) for e in self._errors])):
             return True
         count, files = len(self._dropped), self.source.texts()
         # In a file that lacks nothing, a bad declaration is a mistake, and perhaps a kernel.

@@ -19,6 +19,7 @@ _VARIABLE = re.compile(
     r"^@([\w$]+) = ([\w ]*?)(addrspace\([14]\)) (?:externally_initialized )?(.*, !dbg !(\d+).*)$",
     re.MULTILINE,
 )
+_NARROWING = re.compile(r"(?m)^  %(\d+) = (fpto[su]i \w+ \S+) to (i8|i16)\b(.*)$")
 _TAGS = {
     "DIBasicType": "DW_TAG_base_type",
     "DISubroutineType": "DW_TAG_subroutine_type",
@@ -52,6 +53,8 @@ class Module:
 
         text = _VARIABLE.sub(opened, self._text)
         text = re.sub(r"(?m)^(?: +#dbg_|@llvm\.(?:compiler\.)?used ).*\n", "", text)
+        # C++ leaves `(unsigned char)300.f` undefined, and LLVM can make 300 of it. nvcc goes through 32 bits.
+        text = _NARROWING.sub(r"  %wide\1 = \2 to i32\4\n  %\1 = trunc i32 %wide\1 to \3\4", text)
         text = text.replace("emissionKind: FullDebug", "emissionKind: DebugDirectivesOnly")
         return re.sub(r"(?<=[@$])_Z\w+", lambda found: self._renamed.get(found[0], found[0]), text)
 

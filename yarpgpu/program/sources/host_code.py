@@ -7,10 +7,12 @@ wrong cut ends in a compile error.
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from yarpgpu.base.limits import NESTING
 from yarpgpu.contract.text import COMMENT_OR_LITERAL, blank
+from yarpgpu.program.sources import dialect
 from yarpgpu.program.sources.source import Source
 
 _DIRECTIVE = re.compile(r"^[ \t]*#(?:.*\\\n)*.*", re.MULTILINE)
@@ -28,10 +30,6 @@ _INITIALISED_MEMBER = re.compile(r"\)\s*:[^;]*[\w>]\s*$")
 _ACCESS = re.compile(r"\s*(?:(?:public|protected|private)\s*:\s*)*")
 # Without one of these, device code would still compile, and mean something else.
 _BEARS_ON_DEVICE = re.compile(r"\b(?:struct|class)\s+[\w:]+\s*<|\bstatic_assert\b")
-# nvcc takes spaces within `<<<` and `>>>`, and some editors put them there.
-_LAUNCH = re.compile(
-    rf"(?s:{COMMENT_OR_LITERAL.pattern})|\boperator\s*<<|(< *< *<)([^;]{{1,1000}}?)(> *> *>)(?=\s*\()"
-)
 _MARKS = frozenset({"__global__", "__device__", "__constant__", "__shared__", "__managed__"})
 
 
@@ -85,15 +83,18 @@ class HostCode:
             if (found := _INCLUDE.match(line))
         ]
 
-    def join_chevrons(self) -> bool:
-        """Write each launch as Clang needs it. Returns whether any was written otherwise."""
-
-        def joined(found: re.Match[str]) -> str:
-            if not found[1]:
-                return found[0]
-            return "<<<".ljust(len(found[1])) + found[2] + ">>>".rjust(len(found[3]))
-
-        before, self._texts = self._texts, {file: _LAUNCH.sub(joined, t) for file, t in self._texts.items()}
+    def rewrite(self, errors: Sequence[tuple[Place, str]]) -> bool:
+        """Apply what `dialect` has for these errors, each with its text. Returns whether anything changed."""
+        before = dict(self._texts)
+        # From the end, so that the other columns stay right.
+        for place, error in sorted(dict(errors).items(), key=lambda each: -(each[0].column or 0)):
+            for sign, mend in dialect.AT_THE_ERROR.items():
+                if place.file in self._texts and re.search(sign, error):
+                    self._texts[place.file] = mend(self._texts[place.file], self._span(place)[0])
+        for sign, respell in dialect.EVERYWHERE.items():
+            if any(sign in error for _, error in errors):
+                self._texts = {file: respell(text) for file, text in self._texts.items()}
+        self._outlines = {file: o for file, o in self._outlines.items() if before[file] == self._texts[file]}
         return before != self._texts
 
     def drop_include(self, place: Place) -> bool:

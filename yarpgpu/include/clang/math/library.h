@@ -50,7 +50,6 @@ __Y_UNARY(erfinv) __Y_UNARY(erfcinv) __Y_UNARY(normcdfinv) __Y_UNARY(lgamma) __Y
 __Y_BINARY(atan2) __Y_BINARY(fmod) __Y_BINARY(remainder) __Y_BINARY(fdim) __Y_BINARY(nextafter)
 __Y_BINARY_AS(fmin, __builtin_fminf, __builtin_fmin) __Y_BINARY_AS(fmax, __builtin_fmaxf, __builtin_fmax)
 __Y_BINARY_AS(copysign, __builtin_copysignf, __builtin_copysign)
-__Y_DEVICE float pow(float x, int n) { return __y::pow(x, (float)n); }
 __Y_BINARY_AS(pow, __Y_OR_FAST(pow), __y::pow)
 __Y_DEVICE float rsqrt(float x) { return rsqrtf(x); }
 __Y_DEVICE double rsqrt(double x) { return __y::rsqrt(x); }
