@@ -76,18 +76,23 @@ def test_tensor_cores(device):
 
 def test_narrowing_and_whole_powers_are_as_with_nvcc(device):
     """nvcc converts to 32 bits, which saturates, and keeps the low ones. Its `pow` is of doubles."""
-    x, out = np.float32([-1e10, -300, -3.5, 200.9, 300, 40000, 70000, 1e20]), np.zeros((8, 5))
-    device.compile("""__global__ void k(const float* x, double* out) {
+    x, out = np.float32([-1e10, -300, -3.5, 200.9, 300, 40000, 70000, 1e20]), np.zeros((8, 7))
+    device.compile("""#include <cuda_fp16.h>
+    __global__ void k(const float* x, double* out) {
         float v = x[threadIdx.x];
-        out += 5 * threadIdx.x;
+        out += 7 * threadIdx.x;
         out[0] = (unsigned char)v, out[1] = (signed char)v, out[2] = (unsigned short)v, out[3] = (short)v;
-        out[4] = pow(v, 2);
+        out[4] = pow(v, 2), out[5] = (unsigned char)half(v);
+        int most = 1e30f;
+        out[6] = v > 0 ? most : (unsigned)-1.f;
     }""")["k"](x, out, grid=1, block=8)
     for column, dtype in enumerate(("u1", "i1", "u2", "i2")):
         limits = np.iinfo(dtype[0] + "4")
         whole = x.astype(float).clip(limits.min, limits.max).astype(np.int64)
         np.testing.assert_array_equal(out[:, column], whole.astype(dtype))
     np.testing.assert_array_equal(out[:, 4], x.astype(float) ** 2)
+    assert out[:, 5].tolist() == [0, 0, 0, 200, 255, 255, 255, 255]
+    assert out[:, 6].tolist() == [0] * 3 + [2**31 - 1] * 5
 
 
 def test_short_macros_do_not_disturb_our_headers(device):

@@ -34,7 +34,7 @@ _FRONT_END = """-x cuda -fcuda-is-device -aux-triple x86_64-unknown-linux-musl -
     -fcuda-allow-variadic-functions -fkeep-static-consts -fno-spell-checking -ferror-limit 0
     -Wno-c++11-narrowing -Wno-register -Wno-return-mismatch -Wno-reserved-user-defined-literal
     -fno-finite-loops -fno-strict-return -relaxed-aliasing -fno-builtin-malloc -fno-builtin-free
-    -nostdsysteminc -nobuiltininc -D_GNU_SOURCE"""
+    -fno-strict-float-cast-overflow -nostdsysteminc -nobuiltininc -D_GNU_SOURCE"""
 _BACK_END = """-x ir -S -funroll-loops -fno-verbose-asm -fno-dwarf-directory-asm
     -mllvm -enable-memcpyopt-without-libcalls"""
 _LIBRARIES = """libcxx/include libcxxabi/include include libc/include/x86_64-linux-musl

@@ -19,7 +19,9 @@ _VARIABLE = re.compile(
     r"^@([\w$]+) = ([\w ]*?)(addrspace\([14]\)) (?:externally_initialized )?(.*, !dbg !(\d+).*)$",
     re.MULTILINE,
 )
-_NARROWING = re.compile(r"(?m)^  %(\d+) = (fpto[su]i \w+ \S+) to (i8|i16)\b(.*)$")
+_TO_WHOLE = re.compile(
+    r"%(\d+) = call (i8|i16|i32|i64) @llvm\.fpto([su])i\.sat\.\w+\.f(?:32|64)(\((float|double) .*\))(.*)"
+)
 _TAGS = {
     "DIBasicType": "DW_TAG_base_type",
     "DISubroutineType": "DW_TAG_subroutine_type",
@@ -53,10 +55,22 @@ class Module:
 
         text = _VARIABLE.sub(opened, self._text)
         text = re.sub(r"(?m)^(?: +#dbg_|@llvm\.(?:compiler\.)?used ).*\n", "", text)
-        # C++ leaves `(unsigned char)300.f` undefined, and LLVM can make 300 of it. nvcc goes through 32 bits.
-        text = _NARROWING.sub(r"  %wide\1 = \2 to i32\4\n  %\1 = trunc i32 %wide\1 to \3\4", text)
+        text = _TO_WHOLE.sub(_as_on_a_gpu, text)
         text = text.replace("emissionKind: FullDebug", "emissionKind: DebugDirectivesOnly")
         return re.sub(r"(?<=[@$])_Z\w+", lambda found: self._renamed.get(found[0], found[0]), text)
+
+
+def _as_on_a_gpu(conversion: re.Match[str]) -> str:
+    """C++ leaves `(int)1e30f` undefined, and LLVM would drop what depends on it.
+
+    A GPU saturates. For a narrower integer, nvcc keeps the low bits of 32.
+    """
+    result, whole, sign, argument, real, rest = conversion.groups()
+    wide, name = ("i64", "ll") if whole == "i64" else ("i32", "i")
+    call = f"call {wide} @llvm.nvvm.{real[0]}2{'u' * (sign == 'u')}{name}.rz{argument}{rest}"
+    if whole == wide:
+        return f"%{result} = {call}"
+    return f"%wide{result} = {call}\n  %{result} = trunc i32 %wide{result} to {whole}"
 
 
 def _alone(definition: str) -> str:

@@ -13,6 +13,10 @@ struct __Y_H {
     __Y_BOTH __Y_H(__Y_RAW(__Y_H) raw) : __x(__y::bits<__Y_NUMBER>(raw)) {}
     __Y_BOTH constexpr operator float() const { return (float)__x; }
     __Y_BOTH operator float() const volatile { return (float)__x; }
+#define __Y_SATURATED(Whole, low, high) \
+    __Y_BOTH explicit operator Whole() const { return min(max((int)(float)__x, low), high); }
+    __Y_SATURATED(char, -128, 127) __Y_SATURATED(signed char, -128, 127) __Y_SATURATED(unsigned char, 0, 255)
+    __Y_SATURATED(short, -32768, 32767) __Y_SATURATED(unsigned short, 0, 65535)
     __Y_BOTH operator __Y_RAW(__Y_H)() const { return __y::bits<__Y_RAW(__Y_H)>(__x); }
 };
 struct __align__(4) __Y_H2 {
