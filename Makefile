@@ -70,6 +70,7 @@ progs:
 	.venv-progs/bin/python -m pip install -q -e '.[clang,cu12]' 'nvidia-cuda-nvrtc-cu12==12.6.85'
 	for source in progs/*.cu yarpgpu/testing/suite.cu; do .venv-progs/bin/yarpgpu build --no-fmad $$source || exit; done
 	.venv-progs/bin/python progs/build.py
+	.venv-progs/bin/python -m yarpgpu_cpu.checking.build
 
 clean:
 	rm -rf .venv .venv-progs out build dist *.egg-info

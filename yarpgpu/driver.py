@@ -11,6 +11,7 @@ from yarpgpu.base.limits import CPU_OPERATIONS, NESTING
 from yarpgpu.base.system import at_fork, physical_memory, usable_cores
 from yarpgpu.config import Property
 from yarpgpu.contract import (
+    CHECK_LOG,
     CONTRACT_VERSION,
     CUDA,
     Argument,
@@ -67,6 +68,7 @@ if TYPE_CHECKING:  # For the annotations of what a driver offers to users.
     from yarpgpu.compute.memory.array import DeviceArray as DeviceArray
 
 __all__ = [
+    "CHECK_LOG",
     "CONTRACT_VERSION",
     "CPU_OPERATIONS",
     "CUDA",

@@ -4,6 +4,7 @@ Each line imports only from the lines below it:
 
     driver, module              the `Driver`, and a loaded PTX module
     compiler, dump              the list of passes; start reading here
+    checking                    finds races, unset reads and misused barriers
     emit                        from the plan to LLVM IR
     transform, analysis         passes that change the graph; passes that record facts about it
     translate                   from PTX to the graph

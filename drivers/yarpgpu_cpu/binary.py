@@ -28,6 +28,8 @@ class Variant(NamedTuple):
     """Use the fast paths. Without them every access is checked and made lane by lane."""
     confined: bool = False
     """Each pointer argument has a double, for `transform/confine.py`. `distinct` describes the doubles."""
+    watch: str = ""
+    """"all" or "sample": the kernel calls the checker. See `checking/`."""
 
 
 def double_of(offset: int, parameter_bytes: int) -> int:
@@ -58,6 +60,37 @@ class PlacedWindow(NamedTuple):
     offset: int
 
 
+class WatchSite(NamedTuple):
+    """A place where the kernel calls the checker. The fields up to `number` are those of `Site` in C."""
+
+    event: int
+    flags: int = 0
+    size: int = 0
+    elements: int = 0
+    shift: int = 0
+    """The logarithm of the size of a cell; for a shuffle, its mode."""
+    needs: int = 0
+    """Two bits for each element."""
+    barriers: int = 0
+    """A barrier's own bit; for a write, the bits of the barriers that it comes after."""
+    number: int = 0
+    """Equal for writes of one source line, for copies of one barrier, and for warp operations of one kind."""
+    serial: int = 0
+    spelling: str = ""
+    ptx_line: int = 0
+    file: str | None = None
+    line: int | None = None
+
+
+class Watched(NamedTuple):
+    """The flags are those of `Launch` in C."""
+
+    sites: list[WatchSite]
+    interleaves: bool
+    copies: bool
+    has_warps: bool
+
+
 class MachineCode(NamedTuple):
     code: bytes
     lanes: int
@@ -75,6 +108,7 @@ class MachineCode(NamedTuple):
     """The offsets of the pointer parameters through which the kernel may write."""
     waits: bool
     """A thread may wait for another."""
+    watched: Watched | None = None
 
 
 class Global(NamedTuple):

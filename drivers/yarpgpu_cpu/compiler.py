@@ -20,6 +20,7 @@ from yarpgpu_cpu.analysis.roots import find_roots
 from yarpgpu_cpu.analysis.shapes import find_shapes
 from yarpgpu_cpu.analysis.storage import choose_storage
 from yarpgpu_cpu.binary import MachineCode, Variant
+from yarpgpu_cpu.checking.instrument import instrument
 from yarpgpu_cpu.dump import PassDump
 from yarpgpu_cpu.emit.kernel import emit
 from yarpgpu_cpu.plan import KernelPlan
@@ -63,12 +64,13 @@ PASSES = (
     Pass(find_barrier_order),
     # Fast forms of loads and stores, and a place for each value
     Pass(find_roots),
-    Pass(merge_stores, when=lambda plan: plan.variant.fast),
+    Pass(merge_stores, when=lambda plan: plan.variant.fast and not plan.variant.watch),
     Pass(group_loads, when=lambda plan: plan.variant.fast),
     Pass(group_gathers, when=lambda plan: plan.variant.fast),
     Pass(narrow_lanes, when=lambda plan: plan.variant.fast),
+    Pass(instrument, when=lambda plan: plan.variant.watch),
     Pass(choose_storage),
-    Pass(find_sweeps, when=lambda plan: plan.variant.fast),
+    Pass(find_sweeps, when=lambda plan: plan.variant.fast and not plan.watched),
 )
 
 
@@ -103,4 +105,4 @@ def compile_kernel(module: Module, variant: Variant, dump_folder: str = "") -> M
     )
     if dump:
         dump.write_llvm(text)
-    return described._replace(code=jit.compile_object(text))
+    return described._replace(watched=plan.watched, code=jit.compile_object(text))

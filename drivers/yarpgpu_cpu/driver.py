@@ -36,6 +36,8 @@ from yarpgpu.driver import (
 )
 from yarpgpu_cpu import addresses, jit
 from yarpgpu_cpu.binary import POINTER_ALIGNMENT, Variant, double_of
+from yarpgpu_cpu.checking.checker import Checker, WatchedKernel, native_checker, sizes_of
+from yarpgpu_cpu.checking.unset import UnsetBytes
 from yarpgpu_cpu.module import CpuModule
 from yarpgpu_cpu.runtime.grid import COUNTERS, MOST_BLOCKS, GridMeeting
 from yarpgpu_cpu.runtime.layout import BOUNDS, JOB_HEAD, POINTER, MemoryRegion
@@ -48,7 +50,7 @@ from yarpgpu_cpu.runtime.textures import HEADER, blank_texture
 if TYPE_CHECKING:
     from yarpgpu.driver import Property
 
-_MAX_THREADS = 1024
+_MAX_THREADS, _WARP = 1024, 32
 _MAX_SHARED_BYTES = 227 << 10
 """As on an H100, so that what launches there launches here."""
 _REMEMBERED_LAUNCHES = 64
@@ -67,15 +69,18 @@ class _CpuKernel:
     """The offset of each parameter."""
     size: int
     """The bytes that the parameters take."""
-    variants: dict[tuple[object, ...], LoadedKernel] = field(default_factory=dict)
+    variants: dict[tuple[object, ...], tuple[LoadedKernel, WatchedKernel | None]] = field(
+        default_factory=dict
+    )
     """The compiled variants, by all fields of their `Variant` but the kernel's name."""
 
 
 _Bounds: TypeAlias = tuple[int, int, int, int]
 _Narrowed: TypeAlias = Sequence[tuple[MemoryRegion, _Bounds, _Bounds]]
 """Slots that a launch changes: their bounds while it runs, and afterwards."""
-_Prepared: TypeAlias = tuple[LoadedKernel, bytearray, Pointers, _Narrowed]
-"""What a launch works out from its kernel, block and arguments. The bytes are the parameters."""
+_Prepared: TypeAlias = tuple[LoadedKernel, bytearray, Pointers, _Narrowed, WatchedKernel | None, object]
+"""What a launch works out from its kernel, block and arguments. The bytes are the parameters, and the last
+is `sizes_of` them."""
 
 
 class CpuDriver(FullDriver):
@@ -105,6 +110,9 @@ class CpuDriver(FullDriver):
         setting("optimize", optimize.toString() in ("true", "false", "0", "1"), "true or false")
         self._threads = threads.asInt32() if "threads" in config else usable_cores()
         self._fast = optimize.toString() not in ("false", "0")
+        self._check = config.find("check").toString().lower()
+        self._unset = UnsetBytes() if self._check == "all" else None
+        self._checker: Checker | None = None
 
         triple, processor, _ = jit.host()
         self.capabilities = Capabilities(
@@ -115,10 +123,13 @@ class CpuDriver(FullDriver):
             max_shared_bytes=_MAX_SHARED_BYTES,
             memory_bytes=physical_memory(),
             checks_bounds=True,
+            checks_races=bool(self._unset),
             graphs_copy_rows=True,
         )
         self._space = AddressSpace()
         self._launch = LaunchServices(self._space, timeout.asFloat64() if "timeout" in config else None)
+        if self._unset:
+            self._launch.heap.on_allocate, self._launch.heap.on_free = self._unset.discard, self._unset.drop
         self._pool: ThreadPool | None = None
         self._grid_pool: ThreadPool | None = None
         self._prepared: dict[object, _Prepared] = {}
@@ -143,6 +154,8 @@ class CpuDriver(FullDriver):
             self._space,
             self._frames,
             self._narrowed,
+            self._checker,
+            self._unset,
         )
 
     def allocate(self, nbytes: int) -> CpuBuffer:
@@ -151,12 +164,18 @@ class CpuDriver(FullDriver):
     def free(self, buffer: CpuBuffer) -> None:
         if self._narrowed:
             self._widen()
+        if self._unset:
+            self._unset.drop(buffer)
         if buffer.launches > 1 or buffer.addressed:
             self._prepared.clear()
         if self._space.buffers.pop(buffer.slot, None):
             buffer.region.readable = buffer.region.writable = buffer.launches = 0
             buffer.data, buffer.addressed = NO_MEMORY, None
             self._space.freed.append(buffer)
+
+    def discard(self, span: Span) -> None:
+        if self._unset:
+            self._unset.discard(span)
 
     def address(self, span: Span) -> int:
         buffer, offset, nbytes = span
@@ -172,6 +191,8 @@ class CpuDriver(FullDriver):
         return self._space.add(data)
 
     def lend(self, buffer: CpuBuffer) -> tuple[int, object]:
+        if self._unset:
+            self._unset.drop(buffer)  # The other library's writes go unseen.
         return buffer.host, buffer.data
 
     def allocate_host(self, nbytes: int) -> Bytes:
@@ -190,12 +211,16 @@ class CpuDriver(FullDriver):
 
     def upload(self, destination: Span, source: Bytes) -> None:
         _bytes(destination)[:] = source
+        if self._unset:
+            self._unset.fill(destination)
 
     def download(self, destination: Bytes, source: Span) -> None:
         destination[:] = _bytes(source)
 
     def copy(self, destination: Span, source: Span) -> None:
         _bytes(destination)[:] = _bytes(source)
+        if self._unset:
+            self._unset.copy(destination, source, (1, source.nbytes), 0, 0)
 
     def copy_rows(
         self,
@@ -208,9 +233,13 @@ class CpuDriver(FullDriver):
     ) -> None:
         target = np.ndarray((rows, width), np.uint8, _bytes(destination), 0, (destination_pitch, 1))
         target[:] = np.ndarray((rows, width), np.uint8, _bytes(source), 0, (source_pitch, 1))
+        if self._unset:
+            self._unset.copy(destination, source, (rows, width), destination_pitch, source_pitch)
 
     def clear(self, span: Span) -> None:
         span.buffer.data[span.offset : span.offset + span.nbytes].fill(0)
+        if self._unset:
+            self._unset.fill(span)
 
     def make_texture(self, layout: TextureLayout) -> tuple[CpuBuffer, int, int]:
         buffer = self._space.add(blank_texture(layout))
@@ -251,7 +280,7 @@ class CpuDriver(FullDriver):
         if self._running == pid:
             raise DeviceError(_BUSY)
         prepared = self._prepared.get((kernel, block, *arguments)) or self._prepare(kernel, block, arguments)
-        loaded, parameters, launch.pointers, narrowed = prepared
+        loaded, parameters, launch.pointers, narrowed, watched, sizes = prepared
         launch.info, launch.code_name = kernel.info, kernel.module.code.name
         launch.loaded, launch.grid, launch.block = loaded, grid, block
 
@@ -275,7 +304,10 @@ class CpuDriver(FullDriver):
             self._running, self._narrowed = pid, narrowed
             for region, bounds, _ in narrowed:
                 BOUNDS.pack_into(region, 0, *bounds)
-            pool.run()
+            if watched and self._checker:
+                self._checker.run(pool, watched, sizes, shared, parameters)
+            else:
+                pool.run()
             for region, _, bounds in narrowed:
                 BOUNDS.pack_into(region, 0, *bounds)
             self._narrowed = ()
@@ -421,14 +453,27 @@ class CpuDriver(FullDriver):
 
         facts = block, tuple(pointers), distinct, not misalignment, self._fast, confined
         if facts not in kernel.variants:
-            kernel.variants[facts] = kernel.module.specialise(Variant(kernel.info.symbol, *facts))
-        prepared = kernel.variants[facts], parameters, pointers, narrowed
+            kernel.variants[facts] = self._specialise(kernel, Variant(kernel.info.symbol, *facts))
+        loaded, watched = kernel.variants[facts]
+        prepared = loaded, parameters, pointers, narrowed, watched, watched and sizes_of(arguments)
         # Memory that is mapped for one launch would only push out the launches that do repeat.
         if is_repeated:
             if len(self._prepared) >= _REMEMBERED_LAUNCHES:
                 self._prepared.clear()
             self._prepared[(kernel, block, *arguments)] = prepared
         return prepared
+
+    def _specialise(self, kernel: _CpuKernel, variant: Variant) -> tuple[LoadedKernel, WatchedKernel | None]:
+        """The code to run and, if it is to be checked for races, the code that calls the checker."""
+        plain = None if self._unset else kernel.module.specialise(variant)
+        if plain:
+            has_shared = any(window.space == "shared" for window in plain.binary.windows)
+            if self._check == "off" or not has_shared or math.prod(variant.block) <= _WARP:
+                return plain, None
+        native_checker()
+        watched = kernel.module.specialise(variant._replace(watch="sample" if plain else "all"))
+        self._checker = self._checker or Checker(self._launch, self._unset)
+        return plain or watched, WatchedKernel(watched)
 
     def _pointers_in(self, value: bytes, start: int) -> Pointers:
         """The words of a struct, or of a number, that `address` has given out."""

@@ -21,6 +21,7 @@ Operations with effects:
     arrive meet                 the halves of a warp's rendezvous, where its lanes run independently
     tally tallied               count the threads whose predicate holds; that count, after the barrier
     host                        a call into Python; detail: the name of the request
+    watch                       a call of the race checker; detail: the `WatchCall` that writes it
 """
 
 from __future__ import annotations
@@ -33,7 +34,7 @@ from yarpgpu.ptx.graphs import reachable
 from yarpgpu.ptx.syntax import Instruction
 
 _MEMORY = {"load", "store", "stores", "atomic"}
-_IMPURE = _MEMORY | {"fence", "clock", "warp", "arrive", "meet", "tally", "tallied", "host"}
+_IMPURE = _MEMORY | {"fence", "clock", "warp", "arrive", "meet", "tally", "tallied", "host", "watch"}
 
 
 @dataclass(eq=False, slots=True, repr=False)
@@ -146,6 +147,8 @@ class BasicBlock:
     """A branch goes to its first successor where this holds."""
     index: int = -1
     loop: Loop | None = None
+    follows: Instruction | None = None
+    """The barrier that leads to this block, if one does."""
 
     @property
     def suspends(self) -> bool:

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 from yarpgpu.driver import Dim3
 from yarpgpu.ptx.syntax import Instruction, Module
-from yarpgpu_cpu.binary import Variant, double_of
+from yarpgpu_cpu.binary import Variant, Watched, double_of
 from yarpgpu_cpu.graph import Atom, BasicBlock, Const, FlowGraph, Op, Var, Window
 
 WARP = 32
@@ -194,6 +194,7 @@ class KernelPlan:
     load_groups: dict[BasicBlock, list[LoadGroup]] = field(default_factory=dict)  # group_loads
     gathers: dict[Op, GatherGroup] = field(default_factory=dict)  # group_gathers
     narrowed: dict[Op, Narrowing] = field(default_factory=dict)  # narrow_lanes
+    watched: Watched | None = None  # instrument
     lazy: dict[Atom, list[Var]] = field(default_factory=dict)  # choose_storage
     recomputed: set[Atom] = field(default_factory=set)  # choose_storage
     live: dict[BasicBlock, dict[Var, None]] = field(default_factory=dict)  # choose_storage

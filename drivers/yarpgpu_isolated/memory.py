@@ -152,6 +152,11 @@ class MemoryDriver(WorkerSupervisor):
         link.post("clear", self._range(link, span))
 
     @supervised
+    def discard(self, span: Span) -> None:
+        link = self._ready()
+        link.post("discard", self._range(link, span))
+
+    @supervised
     def synchronize(self) -> None:
         if link := self._link:  # A worker that is yet to come has nothing to do.
             self._shared.tidy()

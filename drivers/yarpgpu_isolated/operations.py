@@ -147,6 +147,10 @@ class Operations:
         with self._moving(span[2]):
             self._driver.clear(self._span(span))
 
+    def discard(self, span: Range) -> None:
+        with self._moving(span[2]):
+            self._driver.discard(self._span(span))
+
     def make_texture(self, number: int, layout: TextureLayout) -> tuple[int, int]:
         with self._moving(layout.nbytes):
             self._handles[number], sampled, surface = self._driver.make_texture(layout)

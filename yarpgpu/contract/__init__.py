@@ -8,6 +8,7 @@ from yarpgpu.base.hostmemory import Bytes
 from yarpgpu.contract.images import ImageLayout
 from yarpgpu.contract.languages import CUDA, Language, LanguageError
 from yarpgpu.contract.methods import (
+    CHECK_LOG,
     CONTRACT_VERSION,
     Argument,
     Call,

@@ -16,6 +16,11 @@ CONTRACT_VERSION = 1
 """The version of the driver contract that this release has. See `Driver.contract`."""
 
 
+CHECK_LOG = "YARPGPU_CHECK_LOG"
+"""`yarpgpu check` names a file in this variable. For each launch under `(check all)`, add a line to it: the
+finding, or an empty one."""
+
+
 class Span(NamedTuple):
     """A range of bytes in a buffer. `buffer` is the driver's handle, and is opaque to the core."""
 
@@ -74,6 +79,8 @@ class Capabilities:
     """An access outside an argument raises KernelFault and changes nothing. If not, the core checks."""
     graphs_copy_rows: bool = False
     """`make_graph` takes calls of `copy_rows`. If not, the core records a `copy` for each row."""
+    checks_races: bool = False
+    """It was opened with `(check all)`, and does that. Otherwise the core refuses that key."""
     usual_shared_bytes: int = 48 * 1024
     """The shared memory that `execute` gives a CUDA kernel if it cannot tell how much that needs."""
 

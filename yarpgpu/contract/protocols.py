@@ -212,6 +212,9 @@ class SupportsRecovery(Driver):
         """
         return False
 
+    def discard(self, span: Span) -> None:
+        """The span starts a buffer, and is a new array whose bytes are unset. Only for `checks_races`."""
+
     def on_out_of_memory(self, relieve: Callable[[], None]) -> None:
         """Called after `open`. A launch or a replay that finds no room may call `relieve`, and try again.
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import os
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, cast
 
 from yarpgpu.base.messages import warn
 from yarpgpu.config import Property
-from yarpgpu.contract import DeviceDriver, Driver, FullDriver
+from yarpgpu.contract import CUDA, DeviceDriver, Driver, FullDriver
 from yarpgpu.contract.protocols import completed
 from yarpgpu.errors import ConfigError, DeviceError, Error, SetupError
 from yarpgpu.plugins.options import Options, near_misses
@@ -19,6 +20,8 @@ _log = logging.getLogger(__name__)
 _KEYS = frozenset({"device", "fallback"})
 IMAGE_KEYS = ("w", "h", "bpp", "type", "step", "check", "compiler")
 """The config keys that the IGPUDevice reads."""
+CHECK = "YARPGPU_CHECK"
+"""If this variable is "all", every device gets `(check all)`. One that can do it stands in for a CUDA GPU."""
 
 
 class Device(NamedTuple):
@@ -94,7 +97,8 @@ class Front(NamedTuple):
 
 class Opening:
     def __init__(self, config: Property, front: Front | None) -> None:
-        self._config = config
+        self._is_forced = front is not None and os.environ.get(CHECK, "").lower() == "all"
+        self._config = checking_all(config) if self._is_forced else config
         self._front = front
         self._wrapped = front is None
         """Whether this opens a wrapper's subdevice, which needs no IGPUDevice and no warnings about keys."""
@@ -121,7 +125,8 @@ class Opening:
         for name in wanted:
             if name.casefold() != AUTO:
                 yield name
-                continue
+                if not (self._is_forced and self._may_run_cuda(name)):
+                    continue
             order = automatic_order(self._catalogue)
             if self._wrapped:  # A wrapper with an `auto_priority` must not wrap itself for ever.
                 order = [choice for choice in order if not is_wrapper(self._catalogue.load(choice))]
@@ -135,6 +140,12 @@ class Opening:
                     _log.info("%s comes last, since %s", choice, objection)
                 else:
                     yield choice
+
+    def _may_run_cuda(self, name: str) -> bool:
+        with contextlib.suppress(DeviceError):
+            cls = self._catalogue.load(name)
+            return issubclass(cls, Driver) and (CUDA in cls.languages or is_wrapper(cls))
+        return False
 
     def _near_misses(self) -> Iterator[str]:
         if not self._wrapped:
@@ -171,6 +182,15 @@ class Opening:
                 undo.callback(_close_after_failure, self._front.close if self._front else cls.close, driver)
                 if issubclass(cls, Driver) and not hasattr(driver, "capabilities"):
                     raise DeviceError(f"driver {name} has no `capabilities`; its `open` has to set them")
+                if (
+                    isinstance(driver, Driver)
+                    and _wants_all(options)
+                    and not driver.capabilities.checks_races
+                ):
+                    raise DeviceError(
+                        f"{name} cannot do (check all); open (device cpu) (check all), which checks CUDA "
+                        "kernels with no GPU"
+                    )
                 gpu = None
                 if isinstance(driver, Driver) and self._front:
                     gpu = self._front.make(cast(FullDriver, driver), name, options)
@@ -201,10 +221,21 @@ class Opening:
                 yield f"using {device.name}; {self._catalogue.describe_missing(name)}"
         for name, error in self._failures.items():
             message = f"using {device.name}, since {name} does not open: {error}"
-            if isinstance(error, SetupError):
+            if isinstance(error, SetupError) or (self._is_forced and name in wanted):
                 yield message
             else:
                 _log.info("%s", message)
+
+
+def checking_all(config: Property) -> Property:
+    """A copy with `(check all)`, in place of any other `check`."""
+    copy = Property(config)
+    copy.put(next((key for key in config if key.casefold() == "check"), "check"), "all")
+    return copy
+
+
+def _wants_all(options: Options) -> bool:
+    return options.find("check").toString().lower() == "all"
 
 
 def _close_after_failure(close: Callable[[Any], object], driver: DeviceDriver) -> None:

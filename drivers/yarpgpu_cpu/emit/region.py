@@ -293,6 +293,8 @@ class RegionWriter:
                 self._tally.set(b.op("add", self._tally.get(), votes))
             case "tallied":
                 values.define(op.results[0], self._tallied.get())
+            case "watch":
+                op.detail.write(values, op)
             case "host":
                 m.put_data([b.resize(values.vector(arg), 64) for arg in op.args])
                 m.call_runtime("ask", op)

@@ -27,14 +27,14 @@ FUEL = 1 << 20
 """About this many operations run between two looks at the stop flag."""
 
 
-def _words(*fields: str | tuple[str, int]) -> list[tuple[str, Any]]:
+def words(*fields: str | tuple[str, int]) -> list[tuple[str, Any]]:
     return [(f, ctypes.c_uint64) if isinstance(f, str) else (f[0], ctypes.c_uint64 * f[1]) for f in fields]
 
 
 class MemoryRegion(ctypes.Structure):
     """The memory behind a slot or a window."""
 
-    _fields_: ClassVar[Any] = _words(
+    _fields_: ClassVar[Any] = words(
         "start",  # the address of the first byte, as kernels see it
         "readable",  # bytes
         "writable",
@@ -51,7 +51,7 @@ BOUNDS = struct.Struct("4Q")
 class PoolJob(ctypes.Structure):
     """The launch that a pool is running. Counters that threads fight over have cache lines of their own."""
 
-    _fields_: ClassVar[Any] = _words(
+    _fields_: ClassVar[Any] = words(
         "kernel",
         "parameters",
         "variables",
@@ -65,6 +65,7 @@ class PoolJob(ctypes.Structure):
         "grid_y",
         "grid_z",
         "blocks",
+        "first_block",  # the checker runs a grid in parts
         "chunk",
         "stop",
         ("error", 3),  # the first Python exception, as PyErr_Fetch gives it
@@ -81,19 +82,20 @@ class PoolJob(ctypes.Structure):
     )
 
 
-JOB_HEAD = struct.Struct("12Q Q 8x 8x 24x")
+JOB_HEAD = struct.Struct("12Q Q 8x 8x 8x 24x")
 """A PoolJob's fields up to `error`, which a launch sets at one stroke. Those after `blocks` become zero."""
 
 
 class PoolWorker(ctypes.Structure):
     """One thread of a pool. Worker 0 is whichever thread launches."""
 
-    _fields_: ClassVar[Any] = _words(
+    _fields_: ClassVar[Any] = words(
         "job",
         "index",
         "scratch",  # shared and local memory
         "spills",  # what slices keep across barriers
         "service",  # a Python callable
+        "watcher",  # see checking/
         "fuel",
         "next_tick",
         "block",

@@ -246,11 +246,12 @@ def _share_out(f: _NativeFunction) -> None:
     is_one = b.op("or", b.compare("ne", job["in_order"], 0), b.compare("ule", blocks, workers))
     chunks = b.op("udiv", b.op("add", blocks, b.op("sub", chunk, 1)), chunk)
     each = b.select(is_one, chunks, b.op("udiv", b.op("add", chunks, b.op("sub", workers, 1)), workers))
-    share, start = b.op("mul", each, chunk), Cell(b, I64, 0)
+    share, start = b.op("mul", each, chunk), Cell(b, I64, job["first_block"])
+    end = b.op("add", job["first_block"], blocks)
     with count(b, constant(I64, 0), workers) as index:
         owner = StructPointer.element(b, PoolWorker, job.follow("workers"), index)
         owner["next_block"] = start.get()
-        start.set(b.intrinsic("umin", b.op("add", start.get(), share), blocks))
+        start.set(b.intrinsic("umin", b.op("add", start.get(), share), end))
         owner["end_block"] = start.get()
 
 

@@ -47,7 +47,7 @@ class ThreadPool:
     def __init__(self, threads: int, slots: int, service: Callable[[PoolWorker], None]) -> None:
         self.pid, self.threads = os.getpid(), threads
         self.job = job = PoolJob(slots=slots)
-        self._workers = workers = (PoolWorker * threads)()
+        self.workers = workers = (PoolWorker * threads)()
         self._callbacks = [functools.partial(service, worker) for worker in workers]
         self._memory: list[Bytes] = []
         self.scratch_bytes = self.spill_bytes = -1
@@ -66,8 +66,8 @@ class ThreadPool:
         """Grow the workers' memory and start the helpers. A launch that needs neither may skip this call."""
         if scratch_bytes > self.scratch_bytes or spill_bytes > self.spill_bytes:
             self._allocate(max(scratch_bytes, self.scratch_bytes), max(spill_bytes, self.spill_bytes))
-        while helpers and len(self._threads) < len(self._workers) - 1:
-            helper = self.job, self._workers[len(self._threads) + 1]
+        while helpers and len(self._threads) < len(self.workers) - 1:
+            helper = self.job, self.workers[len(self._threads) + 1]
             thread = threading.Thread(target=_help, args=helper, name="yarpgpu-cpu", daemon=True)
             self._threads.append(thread)
             thread.start()
@@ -76,8 +76,8 @@ class ThreadPool:
     def _allocate(self, scratch_bytes: int, spill_bytes: int) -> None:
         """New memory is zeroed, so that a kernel that reads what it never wrote sees no host data."""
         sizes = scratch_bytes + SCRATCH_MARGIN, spill_bytes
-        memory = [aligned(size, zeroed=True) for _ in self._workers for size in sizes]
-        for worker, scratch, spills in zip(self._workers, memory[::2], memory[1::2], strict=True):
+        memory = [aligned(size, zeroed=True) for _ in self.workers for size in sizes]
+        for worker, scratch, spills in zip(self.workers, memory[::2], memory[1::2], strict=True):
             worker.scratch, worker.spills = address_of(scratch), address_of(spills)
         self._memory, self.scratch_bytes, self.spill_bytes = memory, scratch_bytes, spill_bytes
 

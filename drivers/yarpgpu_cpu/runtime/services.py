@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -33,6 +34,8 @@ class Heap:
     def __init__(self, space: AddressSpace) -> None:
         self._space = space
         self._used = 0
+        self.on_allocate: Callable[[Span], None] = lambda _: None
+        self.on_free: Callable[[CpuBuffer], None] = lambda _: None
         self._blocks: dict[int, tuple[CpuBuffer, Bytes]] = {}
         self._spare: dict[int, list[Bytes]] = defaultdict(list)
 
@@ -47,6 +50,7 @@ class Heap:
         except DeviceError:
             return 0
         self._used += capacity
+        self.on_allocate(Span(buffer, 0, nbytes))
         self._blocks[buffer.start] = buffer, memory
         return buffer.start
 
@@ -61,6 +65,7 @@ class Heap:
         if block := self._blocks.pop(address, None):
             buffer, memory = block
             self._space.remove(buffer)
+            self.on_free(buffer)
             self._used -= len(memory)
             self._spare[len(memory)].append(memory)
         return block is not None
@@ -104,6 +109,8 @@ class LaunchServices:
             # Merely running Python code here lets a signal handler raise KeyboardInterrupt.
             return
         binary = self.loaded.binary
+        if binary.sites[worker.site].request == "finding":
+            raise KernelFault("")  # The checker has the words.
         if binary.sites[worker.site].request == "sleep":
             if self.meeting:
                 self.meeting.wait()
@@ -208,14 +215,14 @@ class _CudaThread:
         launch, buffer = self.launch, self.launch.space.find(address)
         for at, double in zip(launch.pointers, launch.doubles, strict=False):
             if double.slot == addresses.slot_of(address) and double.region.readable:
-                return _name_at(launch.info, at), double.region.start, double.region.readable
+                return name_at(launch.info, at), double.region.start, double.region.readable
         given = [
             (at == self.site.parameter, span.buffer is buffer, at) for at, span in launch.pointers.items()
         ]
         derived, inside, at = max(given, key=lambda row: row[:2], default=(False, False, 0))
         if derived or inside:
             span = launch.pointers[at]
-            return _name_at(launch.info, at), span.buffer.start + span.offset, span.nbytes
+            return name_at(launch.info, at), span.buffer.start + span.offset, span.nbytes
         if buffer:
             return variable_name(buffer.name or "a device array"), buffer.start, len(buffer.data)
         if addresses.window_start(0) <= address < 1 << addresses.WINDOW_SHIFT:
@@ -253,8 +260,8 @@ class _CudaThread:
     def fault(self, problem: str, argument: str | None = None, offset: int | None = None) -> KernelFault:
         launch, site, binary = self.launch, self.site, self.binary
         run, part = divmod(self.worker.slice, -(-binary.run // binary.lanes))
-        thread = _coordinates(run * binary.run + part * binary.lanes + self.lane, launch.block)
-        block = _coordinates(self.worker.block, launch.grid)
+        thread = coordinates(run * binary.run + part * binary.lanes + self.lane, launch.block)
+        block = coordinates(self.worker.block, launch.grid)
         place = f"{site.file}:{site.line}" if site.file else f"{launch.code_name}:{site.ptx_line}"
         return KernelFault(
             f"{place}: in {launch.info.name}, thread {thread} of block {block} {problem}.",
@@ -268,12 +275,12 @@ class _CudaThread:
         )
 
 
-def _name_at(info: KernelInfo, offset: int) -> str:
+def name_at(info: KernelInfo, offset: int) -> str:
     """The name of the pointer at an offset into a kernel's parameters."""
     number, parameter = next((n, p) for n, p in enumerate(info.parameters, 1) if offset < p.offset + p.size)
     name = parameter.name or f"argument {number}"
     return name if parameter.size == 8 else f"the pointer at byte {offset - parameter.offset} of {name}"
 
 
-def _coordinates(number: int, shape: Dim3) -> Dim3:
+def coordinates(number: int, shape: Dim3) -> Dim3:
     return number % shape[0], number // shape[0] % shape[1], number // (shape[0] * shape[1])

@@ -92,7 +92,7 @@ class Assembler:
     def suspend(self, how: Literal["barrier", "yield"]) -> None:
         previous = self.block
         self.enter(BasicBlock())
-        previous.exit = how
+        previous.exit, self.block.follows = how, self.origin
 
     def fault(self, request: str, *args: Atom) -> None:
         self.emit("host", [], list(args), request)

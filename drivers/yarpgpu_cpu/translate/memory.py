@@ -138,6 +138,7 @@ def _copy_async(frame: CallFrame, instruction: Instruction) -> None:
     """`cp.async` copies at once, which leaves its commits and waits nothing to do."""
     code, modifiers, given = frame.code, instruction.modifiers, instruction.operands
     if modifiers in (("async", "commit_group"), ("async", "wait_group"), ("async", "wait_all")):
+        code.emit("fence", [], [], 'syncscope("singlethread") seq_cst')  # The checker looks for these.
         return
     caching = (modifier for modifier in modifiers if modifier.startswith("L2::"))
     allow(instruction, "async", "ca", "cg", "shared", "shared::cta", "global", *caching)

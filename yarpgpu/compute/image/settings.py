@@ -49,10 +49,10 @@ class Settings(NamedTuple):
 
 def wants_checks(config: Mapping[str, Any]) -> bool:
     level = config.get("check", "bounds")
-    if str(level).lower() not in ("bounds", "off"):
+    if str(level).lower() not in ("all", "bounds", "off"):
         given = "no word" if level is True else repr(level)
-        raise ConfigError(f"(check ...) holds {given}; give bounds or off")
-    return str(level).lower() == "bounds"
+        raise ConfigError(f"(check ...) holds {given}; give all, bounds or off")
+    return str(level).lower() != "off"
 
 
 def chosen_compiler(config: Mapping[str, Any]) -> str | None:

@@ -376,6 +376,8 @@ def allocate(session: Session, shape: tuple[int, ...], dtype: np.dtype[Any]) -> 
     nbytes = math.prod(shape) * dtype.itemsize
     lease = Lease.from_pool(session, nbytes)
     span = tuple.__new__(Span, (lease.buffer, 0, nbytes))  # `Span(...)` runs Python code.
+    if session.capabilities.checks_races:
+        session.driver.discard(span)
     return DeviceArray(session, lease, span, shape, dtype)
 
 

@@ -27,12 +27,14 @@ from yarpgpu.program.sources.source import MAIN_FILE, find_header, link_folder
 _PROGRAM = "zig.exe" if sys.platform == "win32" else "zig"
 _DEVICE = "-triple nvptx64-nvidia-cuda -target-feature +ptx80 -O3 -w -ffp-contract=fast-honor-pragmas"
 # Like nvcc, it keeps endless loops and calls of malloc, and lets a missing `return` and type punning pass.
+# An unset variable may be an argument, as it often is to a shuffle.
 # Host code is read as for one kind of machine, so that PTX does not depend on where it was made.
 _FRONT_END = """-x cuda -fcuda-is-device -aux-triple x86_64-unknown-linux-musl -aux-target-cpu x86-64
     -disable-llvm-passes -debug-info-kind=standalone -dwarf-version=2 -discard-value-names
     -std=gnu++17 -fgnuc-version=4.2.1 -fdeclspec -fcxx-exceptions -fexceptions -fno-threadsafe-statics
     -fcuda-allow-variadic-functions -fkeep-static-consts -fno-spell-checking -ferror-limit 0
     -Wno-c++11-narrowing -Wno-register -Wno-return-mismatch -Wno-reserved-user-defined-literal
+    -no-enable-noundef-analysis
     -fno-finite-loops -fno-strict-return -relaxed-aliasing -fno-builtin-malloc -fno-builtin-free
     -fno-strict-float-cast-overflow -nostdsysteminc -nobuiltininc -D_GNU_SOURCE"""
 _BACK_END = """-x ir -S -funroll-loops -fno-verbose-asm -fno-dwarf-directory-asm

@@ -22,6 +22,7 @@ _VARIABLE = re.compile(
 _TO_WHOLE = re.compile(
     r"%(\d+) = call (i8|i16|i32|i64) @llvm\.fpto([su])i\.sat\.\w+\.f(?:32|64)(\((float|double) .*\))(.*)"
 )
+_SHARED = re.compile(r"^@\S+ = (?!external)[\w ]*addrspace\(3\) (?=global)", re.MULTILINE)
 _TAGS = {
     "DIBasicType": "DW_TAG_base_type",
     "DISubroutineType": "DW_TAG_subroutine_type",
@@ -43,7 +44,8 @@ class Module:
     def for_back_end(self) -> str:
         """With line numbers for its only debug information, and with every variable open to the host.
 
-        LLVM would otherwise fold a `static` variable that no kernel writes into its first value.
+        LLVM would otherwise fold a `static` variable that no kernel writes into its first value. It
+        would also fold a `__shared__` one, and so hide a read that is unset or that races.
         """
 
         def opened(found: re.Match[str]) -> str:
@@ -54,6 +56,7 @@ class Module:
             return f"@{symbol} = {space} {'externally_initialized ' * may_change}{_alone(rest)}"
 
         text = _VARIABLE.sub(opened, self._text)
+        text = _SHARED.sub(r"\g<0>externally_initialized ", text)
         text = re.sub(r"(?m)^(?: +#dbg_|@llvm\.(?:compiler\.)?used ).*\n", "", text)
         text = _TO_WHOLE.sub(_as_on_a_gpu, text)
         text = text.replace("emissionKind: FullDebug", "emissionKind: DebugDirectivesOnly")

@@ -1,0 +1,256 @@
+"""What the graph tells about each access, beyond its address.
+
+A compiler loads more than the source asks for: padding, unused fields, and both sides of a choice. And source
+uses `volatile` both for flags and for warps in lockstep. So an instruction alone does not say what is meant.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import NamedTuple
+
+from yarpgpu.ptx.graphs import reachable
+from yarpgpu.ptx.syntax import Instruction
+from yarpgpu_cpu.checking.layout import Need
+from yarpgpu_cpu.graph import Atom, BasicBlock, Const, Op, Phi, Var, Window, inputs
+from yarpgpu_cpu.plan import UNIFORM, AddressRoot, KernelPlan
+
+_STRONG = {"relaxed", "acquire", "release", "acq_rel", "mmio"}
+_KEEPS_WHOLE = {"zext", "sext", "select"}
+_TAKES_PART = {"trunc", "lshr", "ashr", "shl", "and", "or", "prmt", "bfe", "bfi", "shf", "lop3"}
+_MOST_SEARCHED = 32
+
+
+class Memory(NamedTuple):
+    """Where an access may be."""
+
+    space: str
+    """"shared", "global", or "generic" for either."""
+    root: AddressRoot | None
+
+    def may_meet(self, other: Memory) -> bool:
+        same_space = self.space == other.space or "generic" in (self.space, other.space)
+        return same_space and (self.root == other.root or None in (self.root, other.root))
+
+
+def up_to_barriers(starts: Iterable[BasicBlock]) -> dict[BasicBlock, None]:
+    return reachable(starts, lambda block: () if block.exit == "barrier" else block.successors)
+
+
+def has_line(instruction: Instruction) -> bool:
+    return bool(instruction.source and instruction.source.line)
+
+
+def opcode_of(op: Op) -> str:
+    return op.origin.opcode if op.origin else ""
+
+
+class Accesses:
+    """`memory` has the loads, stores and atomics that may touch shared or global memory."""
+
+    def __init__(self, plan: KernelPlan) -> None:
+        self._plan, kernel = plan, plan.kernel
+        self._blocks = {op: block for block in kernel.blocks for op in block.ops}
+        found = ((op, self._memory(op)) for op in self._blocks if op.kind in ("load", "store", "atomic"))
+        self.memory = {op: memory for op, memory in found if memory}
+        self._users: dict[Atom, list[Op | Phi | BasicBlock]] = defaultdict(list)
+        self._numbers: dict[object, int] = {}
+        self._expressions: dict[Atom, object] = {}
+        for block in kernel.blocks:
+            self._index(block)
+        self._bases = Counter((self._blocks[op], self._base(op)) for op in self.memory if op.kind == "load")
+        polls = any(wait and wait.opcode in ("ld", "atom") for wait in plan.waits)
+        fences = any(op.kind == "fence" and opcode_of(op) != "cp" for op in self._blocks)
+        self.strong = {op for op in self.memory if self._is_strong(op, has_flags=polls or fences)}
+        self.quiet = {*self._alone(), *self._peeks()} - self.strong
+        """The loads that cannot race."""
+
+    def _memory(self, op: Op) -> Memory | None:
+        root, space = self._plan.certain_roots.get(op.args[0]), op.detail.space
+        if isinstance(root, Window):
+            space = root.space
+        elif root:
+            space, root = space.replace("generic", "global"), root if self._plan.variant.distinct else None
+        is_texture = opcode_of(op) == "tex"
+        return Memory(space, root) if space in ("shared", "global", "generic") and not is_texture else None
+
+    def _index(self, block: BasicBlock) -> None:
+        for phi in block.phis:
+            for value in phi.incoming.values():
+                self._users[value].append(phi)
+        for op in block.ops:
+            for value in op.args:
+                self._users[value].append(op)
+            if op.kind in ("trunc", "zext"):  # An address in shared memory may have either width.
+                self._expressions[op.results[0]] = self._expression(op.args[0])
+            elif op.is_pure and len(op.results) == 1:
+                key = op.kind, str(op.detail), *map(self._expression, op.args)
+                self._expressions[op.results[0]] = self._numbers.setdefault(key, len(self._numbers))
+        if block.condition is not None:
+            self._users[block.condition].append(block)
+
+    def _expression(self, value: Atom) -> object:
+        """Equal for two values that are computed alike."""
+        return str(value.signed) if isinstance(value, Const) else self._expressions.get(value, value)
+
+    def _base(self, op: Op) -> object:
+        address = op.args[0]
+        while isinstance(address, Var) and address.op and address.op.kind == "add":
+            if not isinstance(address.op.args[1], Const):
+                break
+            address = address.op.args[0]
+        return self._expression(address)
+
+    def _is_strong(self, op: Op, *, has_flags: bool) -> bool:
+        if op.kind == "atomic" or (op.origin and not _STRONG.isdisjoint(op.origin.modifiers)):
+            return True
+        if has_flags and op.kind == "store" and all(isinstance(value, Const) for value in op.args[1:]):
+            ops = self._blocks[op].ops
+            before = next((o for o in reversed(ops[: ops.index(op)]) if not o.is_pure), None)
+            if before and before.kind == "fence" and opcode_of(before) != "cp":
+                return True  # `__threadfence(); *lock = 0;`
+        return has_flags and bool(op.detail.volatile)
+
+    def _alone(self) -> Iterable[Op]:
+        """Loads of memory that nothing writes: in the whole kernel or, if shared, between their barriers."""
+        kernel = self._plan.kernel
+        writes: dict[BasicBlock, set[Memory]] = defaultdict(set)
+        for op, memory in self.memory.items():
+            if op.kind != "load":
+                writes[self._blocks[op]].add(memory)
+        anywhere = set[Memory]().union(*writes.values())
+        nearby: dict[BasicBlock, set[Memory]] = defaultdict(set)
+        entries = [kernel.blocks[0], *(b.successors[0] for b in kernel.blocks if b.exit == "barrier")]
+        for interval in (up_to_barriers([entry]) for entry in entries if self._plan.in_step):
+            written = set[Memory]().union(*(writes[block] for block in interval))
+            for block in interval:
+                nearby[block] |= written
+        for op, memory in self.memory.items():
+            is_confined = memory.space == "shared" and self._plan.in_step
+            rivals = nearby[self._blocks[op]] if is_confined else anywhere
+            if op.kind == "load" and not any(map(memory.may_meet, rivals)):
+                yield op
+
+    def _peeks(self) -> Iterable[Op]:
+        """Loads that only guess what an atomic will find, or that spare it, or that look at a flag."""
+        writes: dict[object, list[Op]] = defaultdict(list)
+        deciding = [block.condition for block in self._plan.kernel.blocks if block.condition is not None]
+        for op in self.memory:
+            if op.kind == "atomic" or (op.kind == "store" and _raises_flag(op)):
+                writes[self._expression(op.args[0])].append(op)
+                deciding += op.args[1:2] if op.detail.update.startswith("cas") else ()
+        decides = reachable(deciding, inputs(self._plan.kernel))
+        ahead = cache(lambda block: up_to_barriers(() if block.exit == "barrier" else block.successors))
+
+        def prepares(load: Op, write: Op) -> bool:
+            here, there = self._blocks[load], self._blocks[write]
+            if write.kind == "atomic":
+                is_next = here is there and here.ops.index(load) < here.ops.index(write)
+                return is_next if here is there else there in ahead(here)
+            if load.detail.volatile:
+                return there in ahead(here)
+            # `if (!found) found = 1;`
+            is_alone = all(op is write or op.is_pure for op in there.ops)
+            return is_alone and {there, *there.successors} == set(here.successors)
+
+        for op in self.memory:
+            is_decisive = op.kind == "load" and any(result in decides for result in op.results)
+            if is_decisive and any(prepares(op, write) for write in writes[self._expression(op.args[0])]):
+                yield op
+
+    def cell_shifts(self, ops: Iterable[Op]) -> dict[Op, int]:
+        """The logarithm of a cell's size, which all accesses to one buffer or variable must agree on."""
+
+        def memory_of(op: Op) -> Memory:
+            memory = self.memory[op]  # Slices of one array have the same cells.
+            is_sliced = self._plan.variant.confined and memory.space == "global"
+            return memory._replace(root=None) if is_sliced else memory
+
+        memories = {op: memory_of(op) for op in ops}
+        sizes = {(memory, op.detail.size) for op, memory in memories.items() if op not in self.quiet}
+        every = set(memories.values())
+        smallest = {}
+        for memory in every:
+            joined = reachable([memory], lambda one: filter(one.may_meet, every))
+            smallest[memory] = min((size for other, size in sizes if other in joined), default=4)
+        return {op: smallest[memory].bit_length() - 1 for op, memory in memories.items()}
+
+    def needs(self, op: Op) -> list[Need]:
+        """For each element."""
+        if op.kind != "load":
+            reads = op.kind == "atomic" and not op.detail.update.startswith("exch")
+            return [Need.ALL_BYTES if reads else Need.UNUSED]
+        has_siblings = op.detail.count > 1 or self._bases[self._blocks[op], self._base(op)] > 1
+        return [self._need(result, has_siblings=has_siblings) for result in op.results]
+
+    def _need(self, value: Var, *, has_siblings: bool) -> Need:
+        def is_only_stored(through: set[str], ends: set[str]) -> bool:
+            def carried(value: Var) -> Iterable[Var]:
+                for user in self._users[value]:
+                    if isinstance(user, Phi):
+                        yield user.result
+                    elif isinstance(user, Op) and _name(user) in through:
+                        yield from user.results
+
+            return all(
+                isinstance(user, Phi)
+                or (isinstance(user, Op) and _name(user) in through | ends)
+                or (isinstance(user, Op) and user.kind == "store" and user.args[0] is not each)
+                for each in reachable([value], carried)
+                for user in self._users[each]
+            )
+
+        if not self._users[value]:
+            return Need.UNUSED
+        if has_siblings and is_only_stored(_KEEPS_WHOLE | _TAKES_PART, set()):
+            return Need.NEIGHBOURS
+        return Need.SOME_BYTES if is_only_stored(_KEEPS_WHOLE, _TAKES_PART) else Need.ALL_BYTES
+
+    def located(self, op: Op) -> Instruction | None:
+        """An access that a compiler has moved or merged has no line, and takes that of what it serves."""
+        found, seen = deque[Op | Phi]([op]), set[object]()
+        while found and len(seen) < _MOST_SEARCHED:
+            each = found.popleft()
+            if isinstance(each, Op) and op.origin and each.origin and has_line(each.origin):
+                return replace(op.origin, source=each.origin.source)
+            nearby: Sequence[Op | Phi | BasicBlock]
+            if isinstance(each, Op) and op.kind == "store":
+                nearby = [arg.op for arg in reversed(each.args) if isinstance(arg, Var) and arg.op]
+            else:
+                results = each.results if isinstance(each, Op) else [each.result]
+                nearby = [user for value in results for user in self._users[value]]
+            found += (other for other in nearby if other not in seen and not isinstance(other, BasicBlock))
+            seen.update(nearby)
+        return op.origin
+
+    def choice_of(self, load: Op) -> tuple[Op, Atom, bool] | None:
+        """If one choice decides whether a load matters: that, its condition, and when the load does."""
+        block = self._blocks[load]
+        # A compiler takes a load out of `a && b` only if it knows the address to be valid.
+        is_fixed = self._plan.shapes[load.args[0]] == UNIFORM
+        op = load
+        while len(used := [value for value in op.results if self._users[value]]) == 1:
+            value, (user, *others) = used[0], self._users[used[0]]
+            if others or not (isinstance(user, Op) and user.is_pure and self._blocks[user] is block):
+                return None
+            op = user
+            if op.kind == "select" and op.args[0] is not value:
+                found = op, op.args[0], op.args[1] is value
+            elif op.kind in ("and", "or") and value.bits == 1 and is_fixed:
+                found = op, op.args[op.args[0] is value], op.kind == "and"
+            else:
+                continue
+            between = block.ops[block.ops.index(load) : block.ops.index(op)]
+            return found if all(o.is_pure or o.kind == "load" for o in between) else None
+        return None
+
+
+def _name(op: Op) -> str:
+    return str(op.detail.opcode if op.kind == "table" else op.kind)
+
+
+def _raises_flag(store: Op) -> bool:
+    return all(isinstance(value, Const) and value.value for value in store.args[1:])

@@ -1,0 +1,229 @@
+"""Pass: put a "watch" operation, which calls the checker, beside all that threads do to or with one another.
+
+Assumes `find_roots`, and that stores have not been merged. Keeps SSA and the shapes. Sets `plan.watched`.
+A sample watches only what bears on races between warps in shared memory.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any
+
+from yarpgpu.driver import ProgramError, name_of
+from yarpgpu.ptx.graphs import reachable
+from yarpgpu.ptx.syntax import Instruction, Integer
+from yarpgpu_cpu.analysis.meetings import names_lanes
+from yarpgpu_cpu.binary import Watched, WatchSite
+from yarpgpu_cpu.checking.accesses import Accesses, has_line, opcode_of
+from yarpgpu_cpu.checking.calls import WatchCall
+from yarpgpu_cpu.checking.layout import SHUFFLES, SITES, Event, Flag
+from yarpgpu_cpu.checking.tickets import CLEAN, Tickets, is_shuffle
+from yarpgpu_cpu.graph import Atom, BasicBlock, Op, Var, predecessors
+from yarpgpu_cpu.plan import KernelPlan
+
+_MOST_BARRIERS = 64
+
+
+def instrument(plan: KernelPlan) -> None:
+    _Instrumenter(plan).run()
+
+
+class _Instrumenter:
+    def __init__(self, plan: KernelPlan) -> None:
+        self.plan, self.is_all = plan, plan.variant.watch == "all"
+        self.sites: dict[WatchSite, int] = {}
+        self.numbers: dict[object, int] = {}
+        self.accesses = accesses = Accesses(plan)
+        self.has_acquires = any(op.results for op in accesses.strong)
+        self.watched = {op: None for op in accesses.memory if self.is_all or self.is_sampled(op)}
+        self.shifts = accesses.cell_shifts(self.watched)
+        self.tickets = Tickets(plan, wanted=self.is_all)
+        ops = list(plan.kernel.ops())
+        self.has_warps = self.is_all and any(map(names_lanes, ops))
+        # With an `mbarrier`, a copy ends in a way that the checker does not follow.
+        opcodes = set(map(opcode_of, ops))
+        self.copies = self.is_all and "cp" in opcodes and "mbarrier" not in opcodes
+        self.barrier_bits: dict[Instruction, int] = {}
+        self.passed: dict[BasicBlock, int] = defaultdict(int)
+        """For each block, the barriers that lead to it and that it does not lead to."""
+        if self.is_all and not (plan.in_step and plan.all_arrive):
+            self.find_passed_barriers()
+        self.ops: list[Op] = []
+
+    def is_sampled(self, op: Op) -> bool:
+        if self.accesses.memory[op].space == "global":
+            return self.has_acquires and op in self.accesses.strong
+        return op not in self.accesses.quiet
+
+    def find_passed_barriers(self) -> None:
+        blocks = self.plan.kernel.blocks
+        copies: dict[Instruction, list[BasicBlock]] = defaultdict(list)
+        for block in blocks:
+            if block.exit == "barrier" and (barrier := block.successors[0].follows) and _is_aligned(barrier):
+                copies[barrier].append(block)
+        sources = predecessors(blocks)
+        for number, (barrier, ends) in zip(range(_MOST_BARRIERS), copies.items(), strict=False):
+            self.barrier_bits[barrier] = 1 << number
+            after = reachable(ends, lambda block: block.successors)
+            for block in after.keys() - reachable(ends, sources.__getitem__).keys():
+                self.passed[block] |= 1 << number
+
+    def run(self) -> None:
+        blocks = self.plan.kernel.blocks
+        resuming = {block.successors[0] for block in blocks if block.exit == "barrier"}
+        rewritten = []
+        for block in blocks:
+            self.ops = []
+            if block is blocks[0] or block in resuming:
+                self.watch(Event.RESUME if block in resuming else Event.BEGIN)
+            self.walk(block)
+            self.finish(block)
+            rewritten.append(self.ops)
+        for block, ops in zip(blocks, rewritten, strict=True):
+            block.ops = ops
+        if len(self.sites) > SITES:
+            raise ProgramError(
+                f"{name_of(self.plan.kernel.name)} is too large to check for races: it has more than "
+                f"{SITES:,} accesses and barriers. Unroll less, or open the device with (check off)."
+            )
+        interleaves = bool(self.plan.independent or self.plan.turns)
+        self.plan.watched = Watched(list(self.sites), interleaves, self.copies, self.has_warps)
+
+    def walk(self, block: BasicBlock) -> None:
+        put_off: dict[Op, list[tuple[Op, Atom, bool]]] = defaultdict(list)
+        last_meeting = None
+        for op in block.ops:
+            if not op.is_pure and not (op.kind == "store" and op not in self.accesses.memory):
+                is_offer = op.kind == "arrive" or is_shuffle(op)
+                self.use(op.origin, *op.args[is_offer:])
+            if op in self.watched:
+                is_plain_load = op.kind == "load" and op not in self.accesses.strong
+                if choice := is_plain_load and self.accesses.choice_of(op):
+                    put_off[choice[0]].append((op, *choice[1:]))
+                else:
+                    self.access(op, block)
+            elif op.kind == "fence" and self.is_all:
+                self.fence(op)
+            elif names_lanes(op) and self.is_all:
+                # A tensor core's instruction has become many shuffles.
+                if is_shuffle(op) or last_meeting != (op.origin, op.detail.name) or not op.results:
+                    self.warp(op)
+                last_meeting = op.origin, op.detail.name
+            for load, condition, only_if in put_off.get(op, ()):
+                self.access(load, block, condition, only_if)
+            self.ops.append(op)
+            if op.is_pure:
+                self.ops += self.tickets.follow(op)
+            elif op.results and op in self.accesses.strong:
+                self.watch(Event.ACQUIRE, None, op.args[0])
+
+    def finish(self, block: BasicBlock) -> None:
+        if isinstance(condition := block.condition, Var):
+            self.use(condition.op.origin if condition.op else None, condition)
+        elif block.exit == "return" and self.has_warps:
+            self.watch(Event.EXIT)
+        elif block.exit == "barrier":
+            barrier = block.successors[0].follows
+            self.watch(
+                Event.ARRIVE,
+                barrier,
+                flags=Flag.ALIGNED * (self.is_all and barrier is not None and _is_aligned(barrier)),
+                barriers=self.barrier_bits.get(barrier, 0) if barrier else 0,
+                number=self.number(barrier),
+            )
+
+    def number(self, key: object) -> int:
+        return self.numbers.setdefault(key, len(self.numbers))
+
+    def watch(
+        self,
+        event: Event,
+        origin: Instruction | None = None,
+        *args: Atom,
+        only_if: bool | None = None,
+        exchanged: bool = False,
+        **facts: Any,
+    ) -> Op:
+        source = origin.source if origin and has_line(origin) else None
+        site = WatchSite(
+            int(event),
+            **{name: int(value) for name, value in facts.items()},
+            # One instruction may be several loads, of which one is muted.
+            serial=len(self.sites) if event == Event.READ else 0,
+            spelling=origin.spelling if origin else "",
+            ptx_line=origin.line if origin else 0,
+            file=self.plan.module.files.get(source.file) if source else None,
+            line=source.line if source else None,
+        )
+        call = WatchCall(self.sites.setdefault(site, len(self.sites)), event, only_if, exchanged)
+        self.ops.append(Op("watch", [], list(args), call, origin))
+        return self.ops[-1]
+
+    def use(self, origin: Instruction | None, *values: Atom) -> None:
+        for ticket in dict.fromkeys(map(self.tickets.__getitem__, values)):
+            if ticket != CLEAN:
+                self.watch(Event.USE, origin, ticket)
+
+    def access(
+        self, op: Op, block: BasicBlock, condition: Atom | None = None, only_if: bool | None = None
+    ) -> None:
+        accesses, origin = self.accesses, op.origin
+        is_strong = op in accesses.strong
+        event = Event.READ if op.kind == "load" else Event.UPDATE if is_strong else Event.WRITE
+        if op.kind == "atomic" and origin and self.is_all and {"release", "acq_rel"} & {*origin.modifiers}:
+            self.fence(op)
+        flags = Flag.STRONG * is_strong | Flag.QUIET * (op in accesses.quiet)
+        flags |= Flag.ROOTED * (op.args[0] in self.plan.certain_roots) | Flag.ORDERS * self.has_acquires
+        flags |= Flag.ASYNC * (event == Event.WRITE and opcode_of(op) == "cp")
+        # Two stores that a compiler has merged into one have no line. One of them may precede a `return`.
+        is_merged = origin is not None and origin.source is not None and not has_line(origin)
+        origin = accesses.located(op)
+        self.watch(
+            event,
+            origin,
+            *op.args[: None if event == Event.WRITE else 1],
+            *([] if condition is None else [condition]),
+            only_if=only_if,
+            flags=flags,
+            size=op.detail.size,
+            elements=op.detail.count,
+            shift=self.shifts[op],
+            needs=sum(need << 2 * n for n, need in enumerate(accesses.needs(op))),
+            barriers=0 if is_merged else self.passed[block],
+            number=self.number(origin.source if origin and has_line(origin) else origin),
+        )
+
+    def fence(self, op: Op) -> None:
+        modifiers = op.origin.modifiers if op.origin else ()
+        if opcode_of(op) != "cp":
+            if op.detail != "acquire":
+                self.watch(Event.FENCE, flags=Flag.IN_BLOCK * ("cta" in modifiers))
+            return
+        if "wait_group" not in modifiers:
+            self.watch(Event.COMMIT)
+        if "commit_group" not in modifiers:
+            given = op.origin.operands if op.origin else ()
+            self.watch(Event.WAIT, number=given[0].value if given and isinstance(given[0], Integer) else 0)
+
+    def warp(self, op: Op) -> None:
+        what = op.detail
+        facts = {"flags": Flag.ORDERS * (what.name == "sync"), "number": self.number(what[:2])}
+        if not is_shuffle(op):
+            self.watch(Event.WARP, op.origin, op.args[-1], only_if=None, exchanged=False, **facts)
+            return
+        value, source, limits, members = op.args
+        call = self.watch(
+            Event.WARP,
+            op.origin,
+            *(members, source, limits, self.tickets[value]),
+            only_if=None,
+            exchanged=what.exchanged,
+            shift=SHUFFLES.index(what.mode),
+            **facts,
+        )
+        if isinstance(ticket := self.tickets[op.results[0]], Var):
+            call.results, ticket.op = [ticket], call
+
+
+def _is_aligned(barrier: Instruction) -> bool:
+    return barrier.opcode == "bar" or "aligned" in barrier.modifiers

@@ -1,0 +1,301 @@
+// Loads, stores and atomics. Each is compared with the accesses that its cells remember.
+//
+//                  write   reads        updates
+//     plain read   race                 race
+//     strong read  race
+//     plain write  race    race         race
+//     update       race    if plain
+
+enum { CALLS_AFTER_UNSET = 1 << 20, CELLS_AHEAD = 192 };
+
+// The memory that a call's lanes are in. Most calls need one.
+typedef struct {
+    u64 start, limit;  // An address is inside if `address - start < limit`.
+    u8 *host, *unset;  // Both at `start`.
+    Shadow* shadow;
+    u64 skew;     // The first cell starts this many bytes before `start`.
+    Stamp floor;  // Whatever is older comes before the present.
+    int is_shared;
+} Place;
+
+APART int open_shadow(Watcher* w, Shadow* s, const Region* region, u64 shift) {
+    Launch* l = w->launch;
+    lock(l);
+    if (s->launch != l->start) {
+        s->base = IN_SLOT(region->start) & ~31ull, s->shift = shift;
+        s->cells = (IN_SLOT(region->start) + region->readable - s->base - 1 >> shift) + 1;
+        s->writes = s->reads = s->updates = 0;
+        POKE(s->launch, l->start);
+    }
+    unlock(l);
+    return 0;
+}
+
+// Leaves the limit at 0 for memory that is not watched, and for an access that is about to fault.
+INLINE int find_place(Watcher* w, const Call* c, u64 address, Place* p) {
+    Launch* l = w->launch;
+    const Site* site = c->site;
+    u64 slot = address >> SLOT_SHIFT & SLOTS - 1, window = address >> WINDOW_SHIFT, total = site->size * site->count;
+    const Region *region, *whole;
+    p->limit = 0, p->is_shared = !slot;
+    if (!slot) {
+        if (window >= l->last_window || l->windows[window].kind != SHARED) return 0;
+        whole = region = &l->windows[window];
+        p->shadow = &w->windows[window / 2], p->floor = w->barrier, p->host = w->scratch + region->host;
+        if (p->shadow->block != w->start) p->shadow->block = w->start, p->shadow->set_cells = 0;
+    } else {
+        if (l->lockstep) return 0;
+        region = &l->slots[slot];
+        if (l->shadows[slot].alias) slot = l->shadows[slot].alias;
+        whole = &l->slots[slot];
+        p->shadow = &l->shadows[slot], p->floor = l->start, p->host = (u8*)region->host;
+    }
+    u64 room = site->event == READ ? region->readable : region->writable;
+    if (room < total || address - region->start > room - total) return 0;
+    Shadow* s = p->shadow;
+    p->start = region->start, p->limit = room - total + 1;
+    p->unset = s->unset ? (u8*)(s->unset + IN_SLOT(p->start)) : 0;
+    if (site->flags & QUIET && !p->is_shared) return 0;
+    if (PEEK(s->launch) != l->start) open_shadow(w, s, whole, site->shift);
+    p->skew = IN_SLOT(p->start) - s->base;
+    if (!PEEK(s->writes) && provide(w, &s->writes, s->cells)) return 1;
+    if (site->event == WRITE || site->flags & QUIET) return 0;
+    Stamp** own = site->event == READ ? &s->reads : &s->updates;
+    return !PEEK(*own) && provide(w, own, 2 * s->cells);
+}
+
+APART int report_pair(Watcher* w, u64 problem, u64 address, Stamp new, Stamp old) {
+    Party one = {SITE_OF(new), THREAD_OF(new), w->block}, other = {SITE_OF(old), THREAD_OF(old), block_of(w, old)};
+    return report(w, problem, address, one, other);
+}
+
+INLINE int distance(const Watcher* w, Stamp a, Stamp b) {
+    u32 apart = THREAD_OF(a ^ b);
+    return block_of(w, a) != block_of(w, b) ? 3 : apart >= 32 ? 2 : apart != 0;
+}
+
+// If any access of a kind races with a later one, then one of the two that lie furthest apart does.
+static void remember(const Watcher* w, const Place* p, Stamp* pair, Stamp new) {
+    Stamp first = PEEK(pair[0]);
+    if (first < p->floor || is_before(w, first, THREAD_OF(new))) return POKE(pair[0], new);
+    Stamp second = PEEK(pair[1]);
+    if (second < p->floor || distance(w, first, new) > distance(w, first, second)) POKE(pair[1], new);
+}
+
+// Threads that store from one line know that any of them may win, and a GPU promises no more.
+INLINE int is_contest(const Watcher* w, Stamp old, Stamp new) {
+    const Site *a = site_of(w, old), *b = site_of(w, new);
+    return w->launch->lockstep && a->event == WRITE && b->event == WRITE && a->number == b->number;
+}
+
+// The one of a pair that races with `new`, or 0. Accesses with a flag in `excused` do not.
+static Stamp rival(const Watcher* w, const Place* p, const Stamp* pairs, u64 cell, Stamp new, u64 excused) {
+    for (int n = 0; pairs && n < 2; n++) {
+        Stamp old = PEEK(pairs[2 * cell + n]);
+        if (old < p->floor || is_before(w, old, THREAD_OF(new))) continue;
+        if (!(site_of(w, old)->flags & excused) && !is_contest(w, old, new)) return old;
+    }
+    return 0;
+}
+
+// A thread may read what it has agreed on. A cell keeps one of the writers, who stands for its neighbours.
+INLINE int may_have_agreed(const Watcher* w, const Call* c, const Place* p, Stamp old, u32 thread) {
+    u32 writer = THREAD_OF(old);
+    int is_near = (writer ^ thread) < 32 || writer - c->first < w->launch->lanes;
+    return old & AGREED && (is_near || !p->is_shared || w->launch->interleaves);
+}
+
+INLINE int is_unset(const Watcher* w, const Place* p, u64 offset) {
+    if (!p->is_shared) return p->unset[offset];
+    const Shadow* s = p->shadow;
+    u64 cell = offset + p->skew >> s->shift;
+    return s->writes[cell] < w->start && !(s->updates && s->updates[2 * cell] >= w->start);
+}
+
+// An element that has unset bytes. Those may be a struct's padding, or fields that the kernel leaves alone.
+APART void judge_unset(Watcher* w, const Call* c, const Place* p, u64 offset, u32 need, u32 lane) {
+    u64 from = offset, to = offset + c->site->size, first = offset;
+    while (!is_unset(w, p, first)) first++;
+    if (need == NEIGHBOURS) {
+        u64 before = p->start + offset & 15, room = p->limit + c->site->size * c->site->count - 1;
+        from = offset < before ? 0 : offset - before, to = offset - before + 16 < room ? offset - before + 16 : room;
+    }
+    for (u64 at = from; need != ALL_BYTES && at < to; at++)
+        if (!is_unset(w, p, at)) return;
+    Party one = party(w, c, lane);
+    record(w->launch, &w->launch->first_unset, UNSET, p->start + first, &one, &one);
+    if (w->patience > CALLS_AFTER_UNSET) w->patience = CALLS_AFTER_UNSET;
+}
+
+INLINE void check_set(Watcher* w, const Call* c, const Place* p, u64 offset, u64 size, u32 need, u32 lane) {
+    if (w->launch->lockstep || !(p->is_shared || p->unset) || w->patience <= CALLS_AFTER_UNSET) return;
+    u64 step = p->is_shared ? 1ull << p->shadow->shift : 1;
+    for (u64 at = offset; at < offset + size; at += step)
+        if (is_unset(w, p, at)) return judge_unset(w, c, p, offset, need, lane);
+}
+
+INLINE int read_cell(Watcher* w, const Call* c, const Place* p, u64 cell, u64 address, Stamp new) {
+    Shadow* s = p->shadow;
+    u32 thread = THREAD_OF(new);
+    Stamp old = PEEK(s->writes[cell]);
+    if (w->launch->copies && p->is_shared && old >= w->start && site_of(w, old)->flags & ASYNC)
+        if (old >= w->landed[THREAD_OF(old)]) return report_pair(w, IN_FLIGHT, address, new, old);
+    if (c->site->flags & QUIET) return 0;
+    if (old >= p->floor && !is_before(w, old, thread) && !may_have_agreed(w, c, p, old, thread))
+        return report_pair(w, RACE, address, new, old);
+    if (!(c->site->flags & STRONG) && (old = rival(w, p, PEEK(s->updates), cell, new, 0)))
+        return report_pair(w, RACE, address, new, old);
+    remember(w, p, s->reads + 2 * cell, new);
+    return 0;
+}
+
+INLINE int update_cell(Watcher* w, const Call* c, const Place* p, u64 cell, u64 address, Stamp new) {
+    Shadow* s = p->shadow;
+    Stamp old = PEEK(s->writes[cell]);
+    if ((old >= p->floor && !is_before(w, old, THREAD_OF(new))) || (old = rival(w, p, PEEK(s->reads), cell, new, STRONG)))
+        return report_pair(w, RACE, address, new, old);
+    remember(w, p, s->updates + 2 * cell, new);
+    return 0;
+}
+
+INLINE int are_same(const u8* a, const u8* b, u64 size) {
+    for (u64 at = 0; at < size; at++)
+        if (a[at] != b[at]) return 0;
+    return 1;
+}
+
+// A write to a cell that has a history. Returns the stamp to leave there, or 0 after a finding.
+INLINE Stamp rewrite_cell(Watcher* w, const Place* p, u64 cell, u64 offset, const u8* value, Stamp old, Stamp new) {
+    Shadow* s = p->shadow;
+    u64 address = p->start + offset;
+    Stamp other = rival(w, p, PEEK(s->updates), cell, new, 0);
+    if (other) return !report_pair(w, RACE, address, new, other);
+    int is_concurrent = old >= p->floor && !is_before(w, old, THREAD_OF(new));
+    int is_agreed = is_concurrent || (old >= p->floor && old & AGREED);
+    if ((is_agreed || (w->launch->lockstep && old >= w->start)) && are_same(p->host + offset, value, 1ull << s->shift)) {
+        // It changes nothing. But like a read, it goes wrong if another thread changes the value.
+        if (!PEEK(s->reads) && provide(w, &s->reads, 2 * s->cells)) return 0;
+        remember(w, p, s->reads + 2 * cell, new);
+        if (!is_concurrent) return old;
+        if (!(old & AGREED) && s->reads[2 * cell + 1] < p->floor) POKE(s->reads[2 * cell + 1], old);
+        return new | AGREED;
+    }
+    if ((other = is_concurrent && !is_contest(w, old, new) ? old : rival(w, p, PEEK(s->reads), cell, new, 0)))
+        return !report_pair(w, RACE, address, new, other);
+    return new;
+}
+
+APART int access_lane(Watcher* w, const Call* c, const Place* p, u32 lane) {
+    const Site* site = c->site;
+    const u64 size = site->size, event = site->event, step = 1ull << site->shift;
+    Shadow* s = p->shadow;
+    for (u64 element = 0, offset = c->operands[lane] - p->start; element < site->count; element++, offset += size) {
+        u32 need = site->needs >> 2 * element & 3;
+        if (need != UNUSED) check_set(w, c, p, offset, size, need, lane);
+        if (event == READ && (need == UNUSED || (site->flags & QUIET && !(p->is_shared && w->launch->copies)))) continue;
+        for (u64 at = offset; at < offset + size; at += step) {
+            u64 cell = at + p->skew >> site->shift;
+            Stamp new = w->now | c->number << 10 | c->first + lane;
+            if (event == READ && read_cell(w, c, p, cell, p->start + at, new)) return 1;
+            if (event == UPDATE && update_cell(w, c, p, cell, p->start + at, new)) return 1;
+            if (event != WRITE) continue;
+            const u8* value = (const u8*)(c->operands + 32) + (element * w->launch->lanes + lane) * size + at - offset;
+            Stamp old = PEEK(s->writes[cell]);
+            if (!(new = rewrite_cell(w, p, cell, at, value, old, new))) return 1;
+            if (p->is_shared) s->set_cells += old < w->start;
+            // The value goes first, so that whoever sees the stamp can compare with it.
+            __builtin_memcpy(p->host + at, value, step);
+            POKE(s->writes[cell], new);
+        }
+        if (event != READ && p->unset) __builtin_memset(p->unset + offset, 0, size);
+    }
+    return 0;
+}
+
+// The usual case of `access_lane`: one cell, which is set, and which only this thread has touched since the
+// floor. Returns the lanes from the first for which that fails. All arguments after `lanes` are constants.
+INLINE u32 access_quickly(Watcher* w, const Call* c, const Place* place, u32 lanes, int event, u64 shift, int is_new) {
+    const Place p = *place;
+    Stamp *writes = p.shadow->writes, *reads = is_new ? 0 : PEEK(p.shadow->reads);
+    const Stamp stamp = w->now | c->number << 10 | c->first, set = p.is_shared ? w->start : 0;
+    const u64 *addresses = c->operands, size = 1 << shift, is_quiet = c->site->flags & QUIET;
+    u64 newly_set = 0;
+#define IS_SETTLED(old) ((old) < p.floor || (!is_new && !(((old) ^ new) & (-PAGE | AGREED | THREADS - 1))))
+    for (; lanes; lanes &= lanes - 1) {
+        u64 lane = LOWEST(lanes), offset = addresses[lane] - p.start, cell = offset + p.skew >> shift;
+        if (offset >= p.limit || addresses[lane] & size - 1) break;
+        Stamp new = stamp + lane, old = PEEK(writes[cell]);
+        if (is_new) __builtin_prefetch(writes + cell + CELLS_AHEAD, 1);
+        if (event == READ) {
+            if (old < set || (p.unset && !are_same(p.unset + offset, (const u8*)&(u64){0}, size))) break;
+            if (is_quiet) continue;
+            if (!IS_SETTLED(old)) break;
+            if (IS_SETTLED(PEEK(reads[2 * cell]))) POKE(reads[2 * cell], new);
+            else remember(w, place, reads + 2 * cell, new);
+            continue;
+        }
+        if (!IS_SETTLED(old) || (reads && !(IS_SETTLED(PEEK(reads[2 * cell])) && PEEK(reads[2 * cell + 1]) < p.floor))) break;
+        __builtin_memcpy(p.host + offset, (const u8*)(addresses + 32) + lane * size, size);
+        POKE(writes[cell], new);
+        if (!is_new) newly_set += old < set;
+        if (p.unset) __builtin_memset(p.unset + offset, 0, size);
+    }
+    if (newly_set) p.shadow->set_cells += newly_set;
+    return lanes;
+}
+
+INLINE u32 access_sized(Watcher* w, const Call* c, const Place* p, u32 lanes, u64 shift) {
+    if (c->site->event == READ) return access_quickly(w, c, p, lanes, READ, shift, 0);
+    if (p->is_shared || PEEK(p->shadow->reads)) return access_quickly(w, c, p, lanes, WRITE, shift, 0);
+    return access_quickly(w, c, p, lanes, WRITE, shift, 1);
+}
+
+APART int access(Watcher* w, const Call* c) {
+    const Site* site = c->site;
+    const Launch* l = w->launch;
+    int is_plain = site->event != UPDATE && site->count == 1 && site->size == 1 << site->shift;
+    is_plain &= !l->lockstep && !l->copies && (site->event == WRITE || site->needs != UNUSED);
+    Place p = {};
+    for (u32 lanes = c->mask; lanes; lanes &= lanes - 1) {
+        if (c->operands[LOWEST(lanes)] - p.start >= p.limit && find_place(w, c, c->operands[LOWEST(lanes)], &p)) return 1;
+        if (is_plain && p.limit && (p.is_shared || !(site->flags & QUIET)) && !PEEK(p.shadow->updates)) {
+            if (site->size == 4) lanes = access_sized(w, c, &p, lanes, 2);
+            else if (site->size == 1) lanes = access_sized(w, c, &p, lanes, 0);
+            if (!lanes) break;
+        }
+        u64 address = c->operands[LOWEST(lanes)];
+        if (address - p.start >= p.limit && find_place(w, c, address, &p)) return 1;
+        if (p.limit && !(address & site->size * site->count - 1) && access_lane(w, c, &p, LOWEST(lanes))) return 1;
+    }
+    return 0;
+}
+
+APART int on_read(Watcher* w, const Call* c) {
+    if ((c->site->flags & (QUIET | ROOTED)) == (QUIET | ROOTED) && !w->launch->copies) {
+        // Nothing is left to find at this site once all of its memory is set.
+        Place p;
+        if (find_place(w, c, c->operands[LOWEST(c->mask)], &p)) return 1;
+        if (p.limit && (p.is_shared ? p.shadow->set_cells == p.shadow->cells : !p.unset)) {
+            w->muted[c->number] = p.is_shared ? FOR_BLOCK : FOR_LAUNCH;
+            return 0;
+        }
+    }
+    return access(w, c);
+}
+
+// Notes the barriers that the thread can no longer reach, for `resume`.
+INLINE void note_passing(Watcher* w, const Call* c) {
+    for (u64 rest = c->site->barriers & ~w->passed; rest; rest &= rest - 1)
+        w->passers[__builtin_ctzll(rest)] = party(w, c, LOWEST(c->mask));
+    w->passed |= c->site->barriers;
+}
+
+APART int on_write(Watcher* w, const Call* c) {
+    note_passing(w, c);
+    return access(w, c);
+}
+
+APART int on_update(Watcher* w, const Call* c) {
+    note_passing(w, c);
+    return access(w, c) || (c->site->flags & ORDERS && release(w, c));
+}
