@@ -7,6 +7,7 @@ from typing import NamedTuple
 from yarpgpu.driver import Dim3
 
 POINTER_ALIGNMENT = 16
+MAX_FACTOR = 4
 
 
 class Variant(NamedTuple):
@@ -30,6 +31,8 @@ class Variant(NamedTuple):
     """Each pointer argument has a double, for `transform/confine.py`. `distinct` describes the doubles."""
     watch: str = ""
     """"all" or "sample": the kernel calls the checker. See `checking/`."""
+    constants: tuple[tuple[tuple[int, int], int], ...] = ()
+    """Those of `MachineCode.factors` that are at most MAX_FACTOR, each with its value."""
 
 
 def double_of(offset: int, parameter_bytes: int) -> int:
@@ -108,6 +111,8 @@ class MachineCode(NamedTuple):
     """The offsets of the pointer parameters through which the kernel may write."""
     waits: bool
     """A thread may wait for another."""
+    factors: list[tuple[int, int]]
+    """The offset and size of each parameter that sets how far apart the threads' addresses lie."""
     watched: Watched | None = None
 
 

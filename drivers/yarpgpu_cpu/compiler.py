@@ -33,9 +33,12 @@ from yarpgpu_cpu.transform.structure import structure
 from yarpgpu_cpu.transform.thread_edges import thread_edges
 from yarpgpu_cpu.transform.turns import cut_turns
 from yarpgpu_cpu.translate.kernel import translate
+from yarpgpu_cpu.tuning.factors import find_factors, fix_parameters
 from yarpgpu_cpu.tuning.group_gathers import group_gathers
 from yarpgpu_cpu.tuning.group_loads import group_loads
+from yarpgpu_cpu.tuning.joining import widen_slices
 from yarpgpu_cpu.tuning.narrow_lanes import narrow_lanes
+from yarpgpu_cpu.tuning.partial_sums import find_partial_sums
 from yarpgpu_cpu.tuning.sweeps import find_sweeps
 
 
@@ -44,12 +47,18 @@ class Pass(NamedTuple):
     when: Callable[[KernelPlan], object] = lambda plan: True
 
 
+def _is_tuned(plan: KernelPlan) -> bool:
+    """The race checker has to see each access as the kernel makes it."""
+    return plan.variant.fast and not plan.variant.watch
+
+
 PASSES = (
     # From PTX to nested loops in SSA form
     Pass(translate),
     Pass(make_independent, when=lambda plan: plan.independent),
     Pass(structure),
     Pass(to_ssa),
+    Pass(fix_parameters, when=lambda plan: plan.variant.constants),
     # From one thread to a vector of threads
     Pass(choose_lanes),
     Pass(simplify, when=lambda plan: plan.variant.confined or plan.slicing.splits_warps),
@@ -59,18 +68,21 @@ PASSES = (
     Pass(thread_edges, when=lambda plan: plan.variant.fast),
     Pass(find_polls, when=lambda plan: not plan.independent),
     Pass(cut_turns, when=lambda plan: plan.ordered),
+    Pass(widen_slices, when=_is_tuned),
     Pass(find_shapes),
     Pass(find_meetings, when=lambda plan: not plan.independent),
     Pass(find_barrier_order),
     # Fast forms of loads and stores, and a place for each value
     Pass(find_roots),
-    Pass(merge_stores, when=lambda plan: plan.variant.fast and not plan.variant.watch),
+    Pass(find_factors, when=_is_tuned),
+    Pass(find_partial_sums, when=lambda plan: _is_tuned(plan) and plan.variant.distinct),
+    Pass(merge_stores, when=_is_tuned),
     Pass(group_loads, when=lambda plan: plan.variant.fast),
     Pass(group_gathers, when=lambda plan: plan.variant.fast),
     Pass(narrow_lanes, when=lambda plan: plan.variant.fast),
     Pass(instrument, when=lambda plan: plan.variant.watch),
     Pass(choose_storage),
-    Pass(find_sweeps, when=lambda plan: plan.variant.fast and not plan.watched),
+    Pass(find_sweeps, when=_is_tuned),
 )
 
 
@@ -100,8 +112,12 @@ def compile_kernel(module: Module, variant: Variant, dump_folder: str = "") -> M
     """With `dump_folder`, also write the code there after each step."""
     dump = PassDump(dump_folder, variant) if dump_folder else None
     plan = make_plan(module, variant, dump.write_plan if dump else None)
+    features = jit.host()[2]
     text, described = emit(
-        plan, converts_half=jit.converts_half(), shuffles_in_pieces="+avx2" in jit.host()[2]
+        plan,
+        converts_half=jit.converts_half(),
+        shuffles_in_pieces="+avx2" in features,
+        has_avx512="+avx512vbmi" in features,
     )
     if dump:
         dump.write_llvm(text)

@@ -35,7 +35,7 @@ from yarpgpu.driver import (
     usable_cores,
 )
 from yarpgpu_cpu import addresses, jit
-from yarpgpu_cpu.binary import POINTER_ALIGNMENT, Variant, double_of
+from yarpgpu_cpu.binary import MAX_FACTOR, POINTER_ALIGNMENT, Variant, double_of
 from yarpgpu_cpu.checking.checker import Checker, WatchedKernel, native_checker, sizes_of
 from yarpgpu_cpu.checking.unset import UnsetBytes
 from yarpgpu_cpu.module import CpuModule
@@ -455,6 +455,10 @@ class CpuDriver(FullDriver):
         if facts not in kernel.variants:
             kernel.variants[facts] = self._specialise(kernel, Variant(kernel.info.symbol, *facts))
         loaded, watched = kernel.variants[facts]
+        if factors := loaded.binary.factors:
+            numbers = ((key, int.from_bytes(parameters[key[0] : sum(key)], "little")) for key in factors)
+            if small := tuple(pair for pair in numbers if 0 < pair[1] <= MAX_FACTOR):
+                loaded = kernel.module.specialise(Variant(kernel.info.symbol, *facts, constants=small))
         prepared = loaded, parameters, pointers, narrowed, watched, watched and sizes_of(arguments)
         # Memory that is mapped for one launch would only push out the launches that do repeat.
         if is_repeated:

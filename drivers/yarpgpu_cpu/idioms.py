@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from yarpgpu_cpu.llvm import FALSE, I1, I32, I64, PTR, IrBuilder, IrType, IrValue, constant, undefined
+from yarpgpu_cpu.llvm import FALSE, I1, I32, I64, PTR, IrBuilder, IrType, IrValue, constant, undefined, vector
 
 
 class Cell:
@@ -75,6 +75,21 @@ def gather(b: IrBuilder, element: IrType, pointers: IrValue) -> IrValue:
     name = f"llvm.masked.gather.{type_.mangled}.{pointers.type.mangled}"
     return b.call(
         type_, name, pointers, constant(I32, 1), constant(I1.times(type_.lanes), 1), undefined(type_)
+    )
+
+
+def expand(b: IrBuilder, mask: IrValue, lanes: Sequence[int | None] = ()) -> IrValue:
+    """A mask as a vector of flags, for all lanes or for `lanes`, among which None is always off."""
+    if b.has_avx512 and (
+        not lanes or list(lanes) == list(range(lanes[0] or 0, mask.type.bits))[: len(lanes)]
+    ):
+        flags = b.reinterpret(mask, I1.times(mask.type.bits))
+        return b.shuffle(flags, None, [lane or 0 for lane in lanes]) if lanes else flags
+    # Elsewhere a bitcast would compile to slower code.
+    bits = [0 if lane is None else 1 << lane for lane in lanes or range(mask.type.bits)]
+    everywhere = b.splat(b.resize(mask, 32), len(bits))
+    return b.compare(
+        "eq", b.op("and", everywhere, vector(I32, bits)), vector(I32, [bit or 1 for bit in bits])
     )
 
 

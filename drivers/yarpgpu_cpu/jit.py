@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import os
 import pickle
 import re
+import subprocess
 import sys
 import threading
 from collections.abc import Callable
@@ -15,9 +17,17 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from yarpgpu import ptx
-from yarpgpu.driver import at_fork, cache
+from yarpgpu.driver import ProgramError, at_fork, cache
 
-_MAX_OPTIMISED_LINES = 20_000
+_MAX_OPTIMISED_LINES = 15_000
+_LINEAR_OPTIONS = (
+    "-grow-region-complexity-budget=0",
+    "-disable-spill-hoist",
+    "-disable-machine-licm",
+    "-disable-machine-cse",
+    "-disable-machine-sink",
+)
+"""These turn off what takes time quadratic in a function's size. They hold for a whole process."""
 _LIBRARY_CALLS_BY_TABLE = '\n!llvm.module.flags = !{!0}\n!0 = !{i32 7, !"RtLibUseGOT", i32 1}\n'
 _T = TypeVar("_T")
 
@@ -86,7 +96,13 @@ def _calls_by_table(triple: str) -> bool:
     return triple.startswith("x86_64") and "linux" in triple
 
 
-def optimise(text: str, target: tuple[str, str, str] | None = None) -> tuple[Any, Any]:
+def _is_huge(text: str) -> bool:
+    return text.count("\n") > _MAX_OPTIMISED_LINES
+
+
+def optimise(
+    text: str, target: tuple[str, str, str] | None = None, *, briefly: bool = False
+) -> tuple[Any, Any]:
     """The optimised module and its target machine."""
     machine = _machine(target or host())
     if _calls_by_table(machine.triple):
@@ -103,7 +119,7 @@ def optimise(text: str, target: tuple[str, str, str] | None = None) -> tuple[Any
     options.loop_vectorization = options.slp_vectorization = False
     options.loop_unrolling = options.loop_interleaving = False
     builder = llvm.create_pass_builder(machine, options)
-    if text.count("\n") <= _MAX_OPTIMISED_LINES:
+    if not (briefly or _is_huge(text)):
         passes = builder.getModulePassManager()
     else:
         # The full pipeline would hoist thousands of values, and register allocation is quadratic in those.
@@ -121,7 +137,35 @@ def optimise(text: str, target: tuple[str, str, str] | None = None) -> tuple[Any
 
 
 def compile_object(text: str, target: tuple[str, str, str] | None = None) -> bytes:
-    module, machine = optimise(text, target)
+    """A huge kernel is compiled by a child process, since nothing can interrupt LLVM in this one."""
+    if not _is_huge(text):
+        return _assemble(*optimise(text, target))
+    child = subprocess.run(
+        [sys.executable, "-c", f"import {__name__} as jit; jit.serve()", *(target or host())],
+        input=text.encode(),
+        capture_output=True,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONSAFEPATH": "1"},
+        check=False,
+    )
+    if child.returncode:
+        raise ProgramError(
+            f"LLVM ended with status {child.returncode}: {child.stderr.decode(errors='replace')}"
+        )
+    return child.stdout
+
+
+def serve() -> None:
+    """The child process of `compile_object`."""
+    _, triple, processor, features = sys.argv
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    for option in _LINEAR_OPTIONS:
+        llvm.set_option("", option)
+    text = sys.stdin.buffer.read().decode()
+    sys.stdout.buffer.write(_assemble(*optimise(text, (triple, processor, features), briefly=True)))
+
+
+def _assemble(module: Any, machine: Any) -> bytes:
     with module:
         return bytes(machine.emit_object(module))
 

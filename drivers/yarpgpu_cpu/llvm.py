@@ -9,6 +9,7 @@ from __future__ import annotations
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import NamedTuple
 
 _FLOAT_NAMES = {16: "half", 32: "float", 64: "double"}
@@ -21,6 +22,7 @@ class IrType(NamedTuple):
     lanes: int = 0
     """0 for a scalar."""
 
+    @cache  # noqa: B019 - there are few types
     def __str__(self) -> str:
         name = f"i{self.bits}" if self.kind == "i" else "ptr" if self.kind == "p" else _FLOAT_NAMES[self.bits]
         return f"<{self.lanes} x {name}>" if self.lanes else name
@@ -71,7 +73,8 @@ def constant(type_: IrType, number: float) -> IrValue:
 
 def vector(element: IrType, numbers: Sequence[int]) -> IrValue:
     """A constant with one integer for each lane."""
-    items = ", ".join(str(constant(element, number)) for number in numbers)
+    name, modulus = str(element), 1 << element.bits
+    items = ", ".join([f"{name} {number % modulus}" for number in numbers])
     return IrValue(element.times(len(numbers)), f"<{items}>")
 
 
@@ -85,17 +88,29 @@ TRUE, FALSE = constant(I1, 1), constant(I1, 0)
 class IrBuilder:
     """The body of one function, and the declarations that it needs."""
 
-    def __init__(self, *, converts_half: bool = False, shuffles_in_pieces: bool = False) -> None:
+    def __init__(
+        self, *, converts_half: bool = False, shuffles_in_pieces: bool = False, has_avx512: bool = False
+    ) -> None:
         self.converts_half = converts_half
         """Whether the processor converts between half and float: any AArch64, or an x86 with F16C."""
         self.shuffles_in_pieces = shuffles_in_pieces
         """Whether the processor has AVX2. See `emit/interleave.py`."""
+        self.has_avx512 = has_avx512
+        """Whether it has AVX-512 with VBMI, which masks stores of bytes and permutes bytes at will."""
         self.declarations: dict[str, str] = {}
         self.label = "start"
         """The block being written."""
         self._allocas: list[str] = []
         self._lines: list[str] = ["start:"]
         self._count = 0
+
+    def another(self) -> IrBuilder:
+        """A builder for another function on the same processor."""
+        return IrBuilder(
+            converts_half=self.converts_half,
+            shuffles_in_pieces=self.shuffles_in_pieces,
+            has_avx512=self.has_avx512,
+        )
 
     def body(self) -> str:
         return "\n".join(["entry:", *self._allocas, "  br label %start", *self._lines])
@@ -143,29 +158,27 @@ class IrBuilder:
     def call(self, result: IrType | None, name: str, *arguments: IrValue, convention: str = "") -> IrValue:
         """Call a function, and declare it. With no `result` it is void; ignore the returned value."""
         head = f"{convention} {result or 'void'} @{name}"
-        self.declarations[name] = f"declare {head}({', '.join(str(a.type) for a in arguments)})"
+        if name not in self.declarations:
+            self.declarations[name] = f"declare {head}({', '.join(str(a.type) for a in arguments)})"
         text = f"call {head}({', '.join(map(str, arguments))})"
         if result is not None:
             return self.assign(result, text)
         self.statement(text)
         return FALSE
 
-    def call_own(
+    def define(
         self,
         name: str,
         own: IrBuilder,
         parameters: Sequence[IrValue],
-        arguments: Sequence[IrValue],
         result: IrValue | None = None,
         convention: str = "",
-    ) -> IrValue:
-        """Call a function whose body is `own`, and define it. Calls with one name share one copy."""
+    ) -> None:
+        """Define a function whose body is `own`, for `call`."""
         own.statement(f"ret {result or 'void'}")
-        returned = self.call(result.type if result else None, name, *arguments, convention=convention)
         head = f"{convention} {result.type if result else 'void'} @{name}({', '.join(map(str, parameters))})"
         self.declarations |= own.declarations
         self.declarations[name] = f"define internal {head} noinline nounwind {{\n{own.body()}\n}}"
-        return returned
 
     # Conversions
 
@@ -202,6 +215,14 @@ class IrBuilder:
         operands = f"{a}, {b or undefined(a.type)}, {vector(I32, indices)}"
         return self.assign(a.type.times(len(indices)), f"shufflevector {operands}")
 
+    def join(self, vectors: list[IrValue]) -> IrValue:
+        total = len(vectors) * vectors[0].type.lanes
+        while len(vectors) > 1:
+            padded = vectors + [undefined(vectors[0].type)] * (len(vectors) % 2)
+            pairs = zip(padded[::2], padded[1::2], strict=True)
+            vectors = [self.shuffle(x, y, range(min(2 * x.type.lanes, total))) for x, y in pairs]
+        return vectors[0]
+
     def extract(self, a: IrValue, lane: IrValue | int) -> IrValue:
         index = constant(I32, lane) if isinstance(lane, int) else lane
         return self.assign(a.type.times(0), f"extractelement {a}, {index}")
@@ -218,6 +239,12 @@ class IrBuilder:
             f"  %v{self._count} = alloca {type_}, i32 {count}, align {64 if type_.lanes else 16}"
         )
         return IrValue(PTR, f"%v{self._count}")
+
+    def variable(self, initial: IrValue) -> IrValue:
+        """An `alloca` that gets its first value, a constant, when the function starts."""
+        pointer = self.alloca(initial.type)
+        self._allocas.append(f"  store {initial}, {pointer}")
+        return pointer
 
     def offset(self, pointer: IrValue, nbytes: IrValue | int) -> IrValue:
         index = constant(I64, nbytes) if isinstance(nbytes, int) else nbytes

@@ -27,6 +27,7 @@ class Slicing:
     lanes: int
     by_rows: bool
     """Each row of the block starts a new slice. Otherwise slices follow thread numbers, as warps do."""
+    widened: bool = False
 
     @classmethod
     def of_warps(cls, block: Dim3) -> Slicing:
@@ -44,6 +45,11 @@ class Slicing:
     @property
     def slices_per_run(self) -> int:
         return -(-self.run // self.lanes)
+
+    @property
+    def blocks_per_slice(self) -> int:
+        """More than one after `widen_slices`, whose lanes go on into the next thread blocks along x."""
+        return self.lanes // self.run if self.widened else 1
 
     @property
     def slices(self) -> int:
@@ -180,7 +186,7 @@ class KernelPlan:
     waits: set[Instruction | None] = field(default_factory=set)  # find_polls, find_meetings
     independent: bool = False  # True on the second run through the passes, which knows `waits`
     kernel: FlowGraph = field(init=False)  # translate
-    slicing: Slicing = field(init=False)  # choose_lanes, keep_lockstep
+    slicing: Slicing = field(init=False)  # choose_lanes, keep_lockstep, widen_slices
     observes_warps: bool = False  # choose_lanes
     ordered: set[Op] = field(default_factory=set)  # keep_lockstep
     turns: set[BasicBlock] = field(default_factory=set)  # cut_turns
@@ -191,6 +197,8 @@ class KernelPlan:
     roots: dict[Atom, AddressRoot] = field(default_factory=dict)  # find_roots
     certain_roots: dict[Atom, AddressRoot] = field(default_factory=dict)  # find_roots
     written: list[int] = field(default_factory=list)  # find_roots
+    factors: list[tuple[int, int]] = field(default_factory=list)  # find_factors
+    partial_sums: dict[BufferRoot, int] = field(default_factory=dict)  # find_partial_sums
     load_groups: dict[BasicBlock, list[LoadGroup]] = field(default_factory=dict)  # group_loads
     gathers: dict[Op, GatherGroup] = field(default_factory=dict)  # group_gathers
     narrowed: dict[Op, Narrowing] = field(default_factory=dict)  # narrow_lanes

@@ -157,7 +157,7 @@ def test_slices_run_in_step_where_that_is_provable(body, in_step):
     ("block", "lanes"), [((256, 1, 1), 32), ((16, 16, 1), 16), ((8, 8, 1), 8), ((1, 1, 1), 4)]
 )
 def test_slices_fit_the_blocks_rows(block, lanes):
-    assert plan_of("out[x] = 1;", block).slicing.lanes == lanes
+    assert plan_of("out[x] = threadIdx.x;", block).slicing.lanes == lanes
 
 
 @pytest.mark.parametrize(

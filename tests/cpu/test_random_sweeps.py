@@ -20,7 +20,7 @@ VALUES = """A+B A-B A*B A*K A>>N (int)((unsigned)A>>N) A*(1<<N) min(A,B) max(A,B
     A|B A^B ~A abs(A)
     (A<B?A:K) ((unsigned)A>(unsigned)B) (A==B?K:B) (i8)A (short)A (x&1?A:B) (y<s?A:B)""".split()  # noqa: SIM905
 CONDITIONS = ["x<w", "x<w&&y<3", "x>=s&&x<w-1", "x!=w", "y!=1", "in[x]>40"]
-BLOCKS = [(256, 1), (32, 2), (16, 2), (128, 2)]
+BLOCKS = [(256, 1), (32, 2), (16, 2), (128, 2), (8, 4)]
 
 
 def source_of(chance):

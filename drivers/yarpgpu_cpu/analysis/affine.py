@@ -175,9 +175,13 @@ def _select(op: Op, strides: Sequence[int], lanes: int) -> StrideRule:
     return StrideRule(strides[1 + side], lambda b, r, _: b.compare("ne", r[0].first, side), 1 + side)
 
 
+def _often_straddled(period: int, reach: int) -> bool:
+    return abs(period) < reach or (abs(period) < 4 * reach and period % reach != 0)
+
+
 def _divide(op: Op, strides: Sequence[int], lanes: int) -> StrideRule | None:
     sign, stride, divisor = op.kind[0], strides[0], op.args[1]
-    if strides[1] or (isinstance(divisor, Const) and abs(divisor.signed) < abs(stride) * lanes):
+    if strides[1] or (isinstance(divisor, Const) and _often_straddled(divisor.signed, abs(stride) * lanes)):
         return None
 
     def same_quotient(

@@ -25,6 +25,12 @@ def choose_lanes(plan: KernelPlan) -> None:
             plan.slicing = fastest
 
 
+def affordable_lanes(kernel: FlowGraph) -> list[int]:
+    """The widest comes first."""
+    size = sum(1 if op.is_pure else 8 for op in kernel.ops())
+    return [lanes for lanes, largest in _LARGEST_KERNEL.items() if size <= largest]
+
+
 def _observes_warps(op: Op) -> bool:
     return op.kind == "warp" or (op.kind == "special" and op.detail in ("laneid", "lanebit", "warpid"))
 
@@ -33,7 +39,6 @@ def _fastest(kernel: FlowGraph, block: Dim3) -> Slicing:
     width, threads = block[0], math.prod(block)
     if width <= 4:
         return Slicing(block, 4, by_rows=True) if width == threads else Slicing(block, 16, by_rows=False)
-    size = sum(1 if op.is_pure else 8 for op in kernel.ops())
-    widths = [lanes for lanes, largest in _LARGEST_KERNEL.items() if size <= largest]
+    widths = affordable_lanes(kernel)
     lanes = next((n for n in widths if -width % n <= width // 8), min(widths[0], 16 if width > 8 else 8))
     return Slicing(block, lanes, by_rows=True)

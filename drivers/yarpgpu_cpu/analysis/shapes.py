@@ -65,7 +65,7 @@ def find_shapes(plan: KernelPlan) -> None:
 def shape_rules(plan: KernelPlan, lanes: int, *, in_step: bool) -> tuple[OpRule, PhiRule]:
     kernel, fast = plan.kernel, plan.variant.fast
     sources = inputs(kernel)
-    addresses = reachable(_addresses(kernel), sources)
+    addresses = reachable(addresses_of(kernel), sources)
     conditions = (block.condition for block in kernel.blocks if block.condition is not None)
     quotients = (op.results[0] for op in kernel.ops() if op.kind in affine.DIVISIONS)
     # A guard costs a test, and gains only where it saves a gather, a mask or a vector division.
@@ -99,7 +99,7 @@ def shape_rules(plan: KernelPlan, lanes: int, *, in_step: bool) -> tuple[OpRule,
     return of_op, of_phi
 
 
-def _addresses(kernel: FlowGraph) -> Iterable[Atom]:
+def addresses_of(kernel: FlowGraph) -> Iterable[Atom]:
     for op in kernel.ops():
         if op.kind in ("load", "atomic"):
             yield op.args[0]

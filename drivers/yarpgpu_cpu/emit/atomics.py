@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
-from yarpgpu_cpu.emit.gathers import locate
-from yarpgpu_cpu.emit.memory import MemoryWriter
+from yarpgpu_cpu.emit.gathers import locate, pointers
+from yarpgpu_cpu.emit.machine import LoadedBounds, VectorMachine
+from yarpgpu_cpu.emit.memory import Attempt, MemoryWriter
 from yarpgpu_cpu.graph import Op, Window
-from yarpgpu_cpu.idioms import Cell, compare_and_swap, each_lane, item, lowest_lane, repeat
+from yarpgpu_cpu.idioms import Cell, compare_and_swap, count, each_lane, item, lowest_lane, repeat
 from yarpgpu_cpu.instructions import look_up
-from yarpgpu_cpu.llvm import PTR, IrBuilder, IrValue, constant, integer
+from yarpgpu_cpu.llvm import FALSE, I8, I64, PTR, IrBuilder, IrValue, constant, integer
 from yarpgpu_cpu.plan import UNIFORM
+from yarpgpu_cpu.tuning.partial_sums import adds_integers
 
-_NATIVE = {"add": "add", "and": "and", "or": "or", "xor": "xor", "exch": "xchg", "min": "min", "max": "max"}
+_LINE = 64
+_MAX_COPY_BYTES = 256 << 10
+_BYTES_PER_THREAD = 16
+"""A copy is cleared and searched for each chunk of blocks, which a chunk of few threads would not repay."""
+_NATIVE = {"add": "add", "xor": "xor", "exch": "xchg"}
 
 
 def _combine(b: IrBuilder, op: Op, old: IrValue, operands: list[IrValue]) -> IrValue:
@@ -35,34 +43,97 @@ def _combine(b: IrBuilder, op: Op, old: IrValue, operands: list[IrValue]) -> IrV
 
 
 def _swap_loop(b: IrBuilder, pointer: IrValue, bits: int, change: Callable[[IrValue], IrValue]) -> IrValue:
-    seen = b.assign(integer(bits), f"load atomic i{bits}, {pointer} monotonic, align {bits // 8}")
+    """An update that would change nothing, as most of `atomicMax` do, is only a load."""
+    seen = b.assign(integer(bits), f"load atomic i{bits}, {pointer} seq_cst, align {bits // 8}")
     expected = Cell(b, seen.type, seen)
     with repeat(b) as only_while:
         old = expected.get()
-        expected.set(compare_and_swap(b, pointer, old, change(old)))
+        new = change(old)
+        only_while(b.compare("ne", new, old))
+        expected.set(compare_and_swap(b, pointer, old, new))
         only_while(b.compare("ne", expected.get(), old))
     return expected.get()
 
 
+@contextmanager
+def partial_sums(m: VectorMachine) -> Iterator[None]:
+    """Clear the worker's copies of the buffers in `plan.partial_sums`, and afterwards add them to those."""
+    b, blocks = m.b, m.b.op("sub", IrValue(I64, "%end"), IrValue(I64, "%first"))
+    pays = b.op("mul", blocks, _BYTES_PER_THREAD * math.prod(m.plan.variant.block))
+    for root, size in m.plan.partial_sums.items():
+        bounds, copy = m.bounds[root], m.reserve(root, _MAX_COPY_BYTES + _LINE)
+        is_small = b.compare("ule", bounds.writable, b.intrinsic("umin", pays, _MAX_COPY_BYTES))
+        is_aligned = b.compare("eq", b.op("and", bounds.start, size - 1), 0)
+        nbytes = b.select(b.all_of(is_small, is_aligned), bounds.writable, 0)
+        b.call(None, "llvm.memset.p0.i64", copy, constant(I8, 0), b.op("add", nbytes, _LINE), FALSE)
+        m.partial_sums[root] = LoadedBounds(bounds.start, nbytes, nbytes, copy)
+    yield
+    for root, size in m.plan.partial_sums.items():
+        _, _, nbytes, copy = m.partial_sums[root]
+        line = integer(8 * size, _LINE // size)
+        with count(b, constant(I64, 0), b.op("add", b.op("udiv", nbytes, _LINE), 1)) as number:
+            ours, theirs = (item(b, host, number, _LINE) for host in (copy, m.bounds[root].host))
+            changed = b.reinterpret(b.compare("ne", b.load(line, ours), 0), integer(line.lanes))
+            with b.when(b.compare("ne", changed, 0)), each_lane(b, changed) as n:
+                total = b.load(line.times(0), item(b, ours, n, size))
+                b.assign(total.type, f"atomicrmw add {item(b, theirs, n, size)}, {total} seq_cst")
+
+
 def atomic(memory: MemoryWriter, op: Op) -> None:
-    b, m, values, access, address = memory.b, memory.m, memory.values, op.detail, op.args[0]
+    m, access, address = memory.m, op.detail, op.args[0]
     root = m.plan.certain_roots.get(address)
     # A block runs on one thread, so its shared memory needs no locked instruction.
     private = m.plan.variant.fast and (root.space if isinstance(root, Window) else access.space) == "shared"
-    if op.results or not (private and m.inlines_gathers) or m.plan.shapes[address].stride == 0:
+    attempt = None
+    if not op.results and m.inlines_gathers and memory.has_fast_path(address, access):
+        if root and root in m.partial_sums:
+            bounds, m.bounds[root] = m.bounds[root], m.partial_sums[root]
+            attempt = _unlocked(memory, op)
+            m.bounds[root] = bounds
+        elif private:
+            attempt = _unlocked(memory, op)
+    if attempt:
+        memory.values.either(*attempt, lambda: _lane_after_lane(memory, op, private))
+    else:
         _lane_after_lane(memory, op, private)
-        return
-    fits, places = locate(memory, op, 0, access.total, write=True)
+
+
+def _unlocked(memory: MemoryWriter, op: Op) -> Attempt | None:
+    """An update without a result, of memory that no other worker sees."""
+    b, m, values, access, address = memory.b, memory.m, memory.values, op.detail, op.args[0]
+    stride = m.plan.shapes[address].stride
+    if adds_integers(op) and stride is not None and stride in (0, access.size):
+        fits, host, offset = memory.run_of(address, access, 0, max(stride * m.lanes, access.size), write=True)
+
+        def at_once() -> None:
+            terms, pointer = b.select(m.expand(m.mask), values.vector(op.args[1]), 0), b.offset(host, offset)
+            if not stride:
+                terms = b.call(terms.type.times(0), f"llvm.vector.reduce.add.{terms.type.mangled}", terms)
+            b.store(b.op("add", b.load(terms.type, pointer), terms), pointer)
+
+        return fits, at_once
+    if stride == 0:
+        return None
+    fits, located = locate(memory, op, 0, access.total, write=True)
+    places = located()
+
+    def update(pointer: IrValue, given: list[IrValue]) -> None:
+        b.store(_combine(b, op, b.load(given[0].type, pointer), given), pointer)
 
     def unrolled() -> None:
-        m.mask = constant(m.mask_type, -1)
-        for lane, pointer in enumerate(places().pointers(m)):
-            given = [b.extract(values.vector(operand), lane) for operand in op.args[1:]]
-            b.store(_combine(b, op, b.load(given[0].type, pointer), given), pointer)
-        m.mask = mask
+        for lane, pointer in enumerate(pointers(m, places)):
+            update(pointer, [b.extract(values.vector(operand), lane) for operand in op.args[1:]])
 
-    mask = m.mask
-    values.either(b.all_of(fits, m.is_full()), unrolled, lambda: _lane_after_lane(memory, op, private))
+    def looped() -> None:
+        vectors = [values.vector(operand) for operand in op.args[1:]]
+        m.put_data(vectors)
+        b.store(places.indices, m.lane_buffer)
+        with each_lane(b, m.mask) as lane:
+            rows = (m.worker.at("data", n * m.lanes * access.size) for n in range(len(vectors)))
+            given = [b.load(integer(8 * access.size), item(b, row, lane, access.size)) for row in rows]
+            update(places.of_lane(b, m.lane_buffer, lane), given)
+
+    return fits, lambda: values.either(m.is_full(), unrolled, looped)
 
 
 def _lane_after_lane(memory: MemoryWriter, op: Op, private: bool) -> None:
@@ -95,7 +166,13 @@ def _lane_after_lane(memory: MemoryWriter, op: Op, private: bool) -> None:
 
     operation, type_ = access.update.split(".")
     if m.plan.shapes[address] == UNIFORM and not private:
-        _swap_loop(b, b.load(PTR, item(b, table, lowest_lane(b, m.mask), 8)), bits, all_lanes)
+        pointer = b.load(PTR, item(b, table, lowest_lane(b, m.mask), 8))
+        if adds_integers(op):  # Unlike a swap, this never has to try again when workers contend.
+            old = b.assign(element, f"atomicrmw add {pointer}, {all_lanes(constant(element, 0))} seq_cst")
+            before = b.load(element.times(m.lanes), entry(constant(I64, 0), 2))
+            b.store(b.op("add", before, b.splat(old, m.lanes)), entry(constant(I64, 0), 2))
+        else:
+            _swap_loop(b, pointer, bits, all_lanes)
     else:
         with each_lane(b, m.mask) as lane:
             pointer, given = b.load(PTR, item(b, table, lane, 8)), operands(lane)
@@ -103,8 +180,7 @@ def _lane_after_lane(memory: MemoryWriter, op: Op, private: bool) -> None:
                 old = b.load(element, pointer)
                 b.store(_combine(b, op, old, given), pointer)
             elif operation in _NATIVE and "f" not in type_:
-                name = "u" * (operation in ("min", "max") and type_[0] == "u") + _NATIVE[operation]
-                old = b.assign(element, f"atomicrmw {name} {pointer}, {given[0]} seq_cst")
+                old = b.assign(element, f"atomicrmw {_NATIVE[operation]} {pointer}, {given[0]} seq_cst")
             else:
                 old = _swap_loop(b, pointer, bits, lambda old: _combine(b, op, old, given))
             if op.results:

@@ -6,51 +6,41 @@ Gather instructions are no quicker than that on most processors, and much slower
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
-from yarpgpu_cpu.emit.indexing import indexing
+from yarpgpu_cpu.emit.indexing import MAX_SCALE, indexing
 from yarpgpu_cpu.emit.machine import VectorMachine
 from yarpgpu_cpu.emit.memory import MemoryWriter
-from yarpgpu_cpu.graph import Op, Var
-from yarpgpu_cpu.idioms import each_lane, item
-from yarpgpu_cpu.llvm import PTR, IrBuilder, IrType, IrValue, constant, integer, undefined
+from yarpgpu_cpu.emit.places import WINDOW, NearLoad, Places
+from yarpgpu_cpu.graph import Op, Var, Window
+from yarpgpu_cpu.idioms import Cell, each_lane, item
+from yarpgpu_cpu.llvm import I8, PTR, IrBuilder, IrType, IrValue, constant, integer, undefined
 from yarpgpu_cpu.plan import GatherGroup
 from yarpgpu_cpu.runtime.native import RARE_CALL
 from yarpgpu_cpu.tuning.ranges import Interval
 
-_MAX_SCALE = 1 << 16
+_PENALTY = 6
 _FAR = 1 << 44
 """Further than any buffer is long, and near enough that the arithmetic on bounds cannot overflow."""
 
 
-class Places(NamedTuple):
-    """A host address for each lane: `base` plus its index times `scale`."""
+def pointers(m: VectorMachine, places: Places) -> Iterator[IrValue]:
+    return (places.pointer(m.b, index) for index in _one_by_one(m, places.indices))
 
-    base: IrValue
-    indices: IrValue
-    signed: bool = False
-    scale: int = 1
 
-    def pointers(self, m: VectorMachine) -> Iterator[IrValue]:
-        return (self._pointer(m.b, self.base, index) for index in _one_by_one(m, self.indices))
-
-    def load_in_loop(self, m: VectorMachine, type_: IrType) -> IrValue:
-        """A word for each active lane, in a function that all such gathers share. It compiles sooner."""
-        b, own, index_type = m.b, IrBuilder(), self.indices.type.times(0)
-        base, indices, words = (IrValue(PTR, name) for name in ("%base", "%indices", "%words"))
-        mask = IrValue(m.mask_type, "%mask")
-        with each_lane(own, mask) as lane:
-            index = own.load(index_type, item(own, indices, lane, index_type.bits // 8))
-            word = own.load(type_.times(0), self._pointer(own, base, index))
-            own.store(word, item(own, words, lane, type_.bits // 8))
-        name, data = f"gather.{type_.mangled}.{index_type}.{self.signed}.{self.scale}", m.worker.at("data")
-        b.store(self.indices, m.lane_buffer)
-        arguments = self.base, m.lane_buffer, data, m.mask
-        b.call_own(name, own, [base, indices, words, mask], arguments, convention=RARE_CALL)
-        return b.load(type_, data)
-
-    def _pointer(self, b: IrBuilder, base: IrValue, index: IrValue) -> IrValue:
-        return b.offset(base, b.op("mul", b.resize(index, 64, signed=self.signed), self.scale))
+def _load_in_loop(m: VectorMachine, places: Places, type_: IrType) -> IrValue:
+    """A word for each active lane, in a function that all such gathers share. It compiles sooner."""
+    b, own, index_type = m.b, IrBuilder(), places.indices.type.times(0)
+    base, indices, words = (IrValue(PTR, name) for name in ("%base", "%indices", "%words"))
+    mask = IrValue(m.mask_type, "%mask")
+    with each_lane(own, mask) as lane:
+        word = own.load(type_.times(0), places._replace(base=base).of_lane(own, indices, lane))
+        own.store(word, item(own, words, lane, type_.bits // 8))
+    name, data = f"gather.{type_.mangled}.{index_type}.{places.signed}.{places.scale}", m.worker.at("data")
+    b.store(places.indices, m.lane_buffer)
+    arguments = places.base, m.lane_buffer, data, m.mask
+    b.define(name, own, [base, indices, words, mask], convention=RARE_CALL)
+    b.call(None, name, *arguments, convention=RARE_CALL)
+    return b.load(type_, data)
 
 
 def locate(
@@ -58,13 +48,13 @@ def locate(
 ) -> tuple[IrValue, Callable[[], Places]]:
     """Check `span` bytes at each active lane's address plus `low`.
 
-    Returns whether all fit, and a function that gives the host addresses where they do. Those of switched-off
-    lanes are safe too, except for a load in rare code. Where it can, the check turns the bounds into bounds
+    Returns whether all fit, and a function that gives the host addresses where they do. For a load outside
+    rare code, those of switched-off lanes are safe too. Where it can, the check turns the bounds into bounds
     on the index, which is narrower than the address.
     """
     b, m, values, address, access = memory.b, memory.m, memory.values, op.args[0], op.detail
     root, found = m.plan.roots.get(address), indexing(values, address)
-    if not (root and found and 0 < found.scale <= _MAX_SCALE and found.scale % access.total == 0):
+    if not (root and found and 0 < found.scale <= MAX_SCALE and found.scale % access.total == 0):
         addresses = b.op("add", values.vector(address), low)
         fits, host, offsets = memory.scattered(address, access, write=write, instead=(addresses, span))
         return fits, lambda: Places(host, offsets)
@@ -76,7 +66,8 @@ def locate(
     )
     if narrowed and not narrowed.signed:
         indices, found = b.resize(indices, narrowed.bits), found._replace(signed=False)
-    bits = indices.type.bits
+    bits = max(8, indices.type.bits)
+    indices = b.resize(indices, bits, signed=found.signed)
     offset = b.resize(b.op("sub", origin, b.resize(bounds.start, address.bits)), 64, signed=True)
     last = b.op("sub", bounds.writable if write else bounds.readable, span)
 
@@ -96,7 +87,7 @@ def locate(
     )
 
     def places() -> Places:
-        safe = indices if m.is_rare and not write else b.select(m.expand(m.mask), indices, lowest)
+        safe = indices if m.is_rare or write else b.select(m.expand(m.mask), indices, lowest)
         return Places(b.offset(bounds.host, offset), safe, found.signed, found.scale)
 
     return fits, places
@@ -106,7 +97,7 @@ def _one_by_one(m: VectorMachine, numbers: IrValue) -> Iterator[IrValue]:
     """A vector's lanes as scalars. They go through memory, which is quicker than extracting each."""
     b, buffer = m.b, m.lane_buffer
     b.store(numbers, buffer, volatile=True)
-    bits, step = numbers.type.bits, 64 if numbers.type.bits < 32 else numbers.type.bits
+    bits, step = numbers.type.bits, 64
     for at in range(0, bits * numbers.type.lanes, step):
         word = b.load(integer(step), b.offset(buffer, at // 8), volatile=True)
         for shift in range(0, min(step, bits * numbers.type.lanes), bits):
@@ -115,7 +106,7 @@ def _one_by_one(m: VectorMachine, numbers: IrValue) -> Iterator[IrValue]:
 
 def gather_group(memory: MemoryWriter, first: Op, group: GatherGroup) -> None:
     """Each lane loads one word for all loads of the group."""
-    b, values, word = memory.b, memory.values, integer(8 * group.size, memory.m.lanes)
+    b, m, values, word = memory.b, memory.m, memory.values, integer(8 * group.size, memory.m.lanes)
 
     def slow() -> list[IrValue]:
         words = constant(word, 0)
@@ -126,13 +117,39 @@ def gather_group(memory: MemoryWriter, first: Op, group: GatherGroup) -> None:
                 words = b.op("or", words, placed)
         return [words]
 
-    def fast() -> list[IrValue]:
-        if memory.m.is_rare:
-            return [places().load_in_loop(memory.m, word)]
+    def far(found: Places) -> list[IrValue]:
+        if m.is_rare:
+            return [_load_in_loop(m, found, word)]
         words = undefined(word)
-        for lane, pointer in enumerate(places().pointers(memory.m)):
+        for lane, pointer in enumerate(pointers(m, found)):
             words = b.insert(words, b.load(word.times(0), pointer), lane)
         return [words]
+
+    def fast() -> list[IrValue]:
+        found, root = places(), m.plan.roots.get(first.args[0])
+        if m.is_rare or not (root and found.may_be_near(b)) or m.plan.shapes[first.args[0]].stride:
+            return far(found)
+        bounds, is_shared = m.bounds[root], isinstance(root, Window) and root.space == "shared"
+        # A gather that is often not near rests from trying, since each surprise costs more than a try gains.
+        account, words, done = b.variable(constant(I8, 4 * _PENALTY)), Cell(b, word), b.new_label("gathered")
+        credit = b.load(I8, account)
+        b.store(b.op("add", b.intrinsic("smin", credit, 126), 1), account)
+        with b.when(b.compare("sge", credit, 0)):
+            room = b.op("add", bounds.readable, WINDOW * is_shared)
+            near = NearLoad(b, found, m.mask, word, bounds.host, room)
+            hit, missed = b.new_label("near"), b.new_label("far")
+            b.branch(near.holds, hit, missed)
+            b.begin(hit)
+            words.set(near.load())
+            b.jump(done)
+            b.begin(missed)
+            b.store(
+                b.select(b.compare("slt", credit, _PENALTY), -128, b.op("sub", credit, _PENALTY)), account
+            )
+        words.set(*far(found))
+        b.jump(done)
+        b.begin(done)
+        return [words.get()]
 
     fits, places = locate(memory, first, -group.distances[first], group.size, write=False)
     (words,) = values.either(fits, fast, slow)

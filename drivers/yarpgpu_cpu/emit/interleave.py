@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from yarpgpu_cpu.llvm import PTR, IrBuilder, IrType, IrValue, integer, undefined
+from yarpgpu_cpu.llvm import PTR, IrBuilder, IrType, IrValue, integer
 
 _PIECE_BITS = 128
 
@@ -23,7 +23,7 @@ def load_columns(
         piece = type_.times(_PIECE_BITS // type_.bits)
         starts = range(0, type_.lanes // piece.lanes * count, count)[:: -1 if backwards else 1]
         rows = [
-            _join(b, [b.load(piece, b.offset(pointer, 16 * (at + n))) for at in starts]) for n in range(count)
+            b.join([b.load(piece, b.offset(pointer, 16 * (at + n))) for at in starts]) for n in range(count)
         ]
         columns = _unzip(b, rows)
         return lambda n: _within(b, columns[n], None, range(piece.lanes)[::-1]) if backwards else columns[n]
@@ -40,8 +40,10 @@ def call_for_column(
 ) -> IrValue:
     """As `load_columns`, for one column, in a function that all such loads share. It compiles sooner."""
     name = f"column.{type_.mangled}.{n}.of.{count}" + ".backwards" * backwards
-    own, at = IrBuilder(shuffles_in_pieces=b.shuffles_in_pieces), IrValue(PTR, "%at")
-    return b.call_own(name, own, [at], [pointer], load_columns(own, at, type_, count, backwards=backwards)(n))
+    if name not in b.declarations:
+        own, at = b.another(), IrValue(PTR, "%at")
+        b.define(name, own, [at], load_columns(own, at, type_, count, backwards=backwards)(n))
+    return b.call(type_, name, pointer)
 
 
 def zipped(b: IrBuilder, columns: list[IrValue], *, backwards: bool) -> IrValue:
@@ -50,24 +52,15 @@ def zipped(b: IrBuilder, columns: list[IrValue], *, backwards: bool) -> IrValue:
     order = range(type_.lanes)[:: -1 if backwards else 1]
     if not _goes_by_pieces(b, type_, count) or backwards:
         return b.shuffle(
-            _join(b, columns), None, [n * type_.lanes + lane for lane in order for n in range(count)]
+            b.join(columns), None, [n * type_.lanes + lane for lane in order for n in range(count)]
         )
     size, rows = _PIECE_BITS // type_.bits, _zip(b, columns)
-    return _join(b, [b.shuffle(row, None, range(at, at + size)) for at in order[::size] for row in rows])
+    return b.join([b.shuffle(row, None, range(at, at + size)) for at in order[::size] for row in rows])
 
 
 def _goes_by_pieces(b: IrBuilder, type_: IrType, count: int) -> bool:
     fills_pieces = type_.bits == 8 and type_.lanes in (16, 32)
     return b.shuffles_in_pieces and fills_pieces and count in (3, 6, 8, 12)
-
-
-def _join(b: IrBuilder, vectors: list[IrValue]) -> IrValue:
-    total = len(vectors) * vectors[0].type.lanes
-    while len(vectors) > 1:
-        padded = vectors + [undefined(vectors[0].type)] * (len(vectors) % 2)
-        pairs = zip(padded[::2], padded[1::2], strict=True)
-        vectors = [b.shuffle(x, y, range(min(2 * x.type.lanes, total))) for x, y in pairs]
-    return vectors[0]
 
 
 def _within(b: IrBuilder, x: IrValue, y: IrValue | None, places: Sequence[int]) -> IrValue:

@@ -11,13 +11,14 @@ from contextlib import contextmanager
 from functools import cached_property, partial
 
 from yarpgpu_cpu.binary import MachineCode
+from yarpgpu_cpu.emit.atomics import partial_sums
 from yarpgpu_cpu.emit.machine import STOPPED, VectorMachine
 from yarpgpu_cpu.emit.region import RegionWriter, cost
 from yarpgpu_cpu.emit.sweep_loop import SweepWriter
 from yarpgpu_cpu.emit.values import Values, size_of
 from yarpgpu_cpu.emit.warp import absent_lanes
 from yarpgpu_cpu.graph import Atom, BasicBlock, Const, Var, stored
-from yarpgpu_cpu.idioms import Cell, count, module_text, repeat
+from yarpgpu_cpu.idioms import Cell, count, leave_if, module_text, repeat
 from yarpgpu_cpu.llvm import FALSE, I1, I8, I32, I64, TRUE, IrBuilder, IrValue, constant, integer
 from yarpgpu_cpu.plan import SWEEP_LANES, CodeRegion, KernelPlan
 
@@ -26,19 +27,32 @@ _START, _FINISHED = -1, 2**31 - 1
 
 
 def emit(
-    plan: KernelPlan, *, converts_half: bool = False, shuffles_in_pieces: bool = False
+    plan: KernelPlan,
+    *,
+    converts_half: bool = False,
+    shuffles_in_pieces: bool = False,
+    has_avx512: bool = False,
 ) -> tuple[str, MachineCode]:
     """The LLVM IR, and a MachineCode that lacks only its code."""
     # Where bytes are only moved, LLVM does best by merging the loads' shuffles with the stores'.
     shuffles_in_pieces &= not _only_moves(plan)
-    b = IrBuilder(converts_half=converts_half, shuffles_in_pieces=shuffles_in_pieces)
+    b = IrBuilder(converts_half=converts_half, shuffles_in_pieces=shuffles_in_pieces, has_avx512=has_avx512)
     m = VectorMachine(plan, b)
     m.write_prologue()
-    _KernelWriter(m).write()
+    with partial_sums(m):
+        _KernelWriter(m).write()
+    b.statement("ret void")
     head = "void @kernel(ptr %worker, ptr noalias %spills, i64 %first, i64 %end)"
     sizes = m.lanes, plan.slicing.run, m.spill_bytes, m.window_bytes, m.local_slice_bytes
     described = MachineCode(
-        b"", *sizes, list(m.windows.values()), m.variables, list(m.sites), plan.written, bool(plan.waits)
+        b"",
+        *sizes,
+        list(m.windows.values()),
+        m.variables,
+        list(m.sites),
+        plan.written,
+        bool(plan.waits),
+        plan.factors,
     )
     return module_text({"kernel": (head, b)}), described
 
@@ -75,19 +89,24 @@ class _KernelWriter:
 
     def write(self) -> None:
         b, m = self.b, self.m
-        first, grid = IrValue(I64, "%first"), [m.job["grid_" + axis] for axis in "xy"]
+        grid, side_by_side = [m.job["grid_" + axis] for axis in "xy"], self.plan.slicing.blocks_per_slice
+        first, end = (self.next_slice(IrValue(I64, name), grid[0]) for name in ("%first", "%end"))
+        if side_by_side > 1:
+            leave_if(b, b.compare("eq", first, end), STOPPED)
+        if self.plan.sweeps and self.plan.sweeps.joined:
+            side_by_side = SWEEP_LANES // self.plan.slicing.run
         row = b.op("udiv", first, grid[0])
         starts = b.op("urem", first, grid[0]), b.op("urem", row, grid[1]), b.op("udiv", row, grid[1])
         index = [Cell(b, I32, b.resize(start, 32)) for start in starts]
 
-        end, next_block = IrValue(I64, "%end"), Cell(b, I64, first)
+        next_block = Cell(b, I64, first)
         with repeat(b) as only_while:
             m.block = next_block.get()
             for axis, cell in zip("xyz", index, strict=True):
                 m.fixed["special", "ctaid." + axis, 32] = cell.get()
-            if self.plan.sweeps and self.plan.sweeps.joined:
+            if side_by_side > 1:
                 in_row = b.op("sub", grid[0], b.resize(index[0].get(), 64))
-                most = b.intrinsic("umin", in_row, SWEEP_LANES // self.plan.slicing.run)
+                most = b.intrinsic("umin", in_row, side_by_side)
                 self.blocks = b.resize(b.intrinsic("umin", most, b.op("sub", end, m.block)), 32)
             self.in_step() if self.plan.in_step else self.out_of_step()
             carry = self.blocks
@@ -100,7 +119,15 @@ class _KernelWriter:
         m.worker["fuel"] = m.fuel.get()
         b.jump(STOPPED)
         b.begin(STOPPED)
-        b.statement("ret void")
+
+    def next_slice(self, block: IrValue, row: IrValue) -> IrValue:
+        """The first block from this one on that starts a slice. Its worker runs the whole slice."""
+        b, count = self.b, self.plan.slicing.blocks_per_slice
+        if count == 1:
+            return block
+        x = b.op("urem", block, row)
+        ahead = b.intrinsic("umin", b.op("and", b.op("sub", 0, x), count - 1), b.op("sub", row, x))
+        return b.op("add", block, ahead)
 
     def in_step(self) -> None:
         """The usual case, in which all slices go to the same barrier, and each needs at most one mask."""
@@ -160,6 +187,8 @@ class _KernelWriter:
     def threads_of_slice(self) -> IrValue:
         """The mask of the lanes that hold a thread. Only the last slice of a run can have empty lanes."""
         b, m, slicing = self.b, self.m, self.plan.slicing
+        if slicing.widened:
+            return m.first_lanes(b.op("mul", self.blocks, slicing.run))
         rest = slicing.run % m.lanes
         if not rest:
             return constant(m.mask_type, -1)
@@ -174,12 +203,12 @@ class _KernelWriter:
         slices = plan.slicing.slices
         m.burn(b.op("mul", b.resize(self.blocks, 64), cost(region.waiting) * slices))
 
-        def whole_slice(region: CodeRegion) -> None:
+        def one_slice(region: CodeRegion, mask: IrValue) -> None:
             writer = self.writer(region)
-            writer.write(constant(m.mask_type, -1), lambda: self.restore(writer.values, live, shared))
+            writer.write(mask, lambda: self.restore(writer.values, live, shared))
 
         if self.sweeps and plan.sweeps and region.entry in plan.sweeps.accesses:
-            self.sweeps.write(region, self.blocks, shared, whole_slice)
+            self.sweeps.write(region, self.blocks, shared, one_slice)
             return
         writer = self.writer(region)
         with self.in_turns(writer) if writer.turns else self.each_slice(constant(I32, 0), slices):

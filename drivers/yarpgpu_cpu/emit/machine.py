@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from functools import cached_property
+from functools import cached_property, partial, reduce
 from typing import NamedTuple
 
 from yarpgpu_cpu import addresses
 from yarpgpu_cpu.binary import POINTER_ALIGNMENT, PlacedWindow, RequestSite
 from yarpgpu_cpu.graph import Op, Var, Window
-from yarpgpu_cpu.idioms import Cell, StructPointer, item, leave_if
+from yarpgpu_cpu.idioms import Cell, StructPointer, expand, item, leave_if
 from yarpgpu_cpu.llvm import I32, I64, PTR, IrBuilder, IrValue, constant, integer, vector
 from yarpgpu_cpu.plan import VARYING, AddressRoot, BufferRoot, Course, KernelPlan
 from yarpgpu_cpu.runtime import layout
@@ -17,6 +17,7 @@ from yarpgpu_cpu.runtime.native import RARE_CALL
 
 _MAX_GATHERED_LANES = 1600
 _MAX_COLUMNS = 16
+_MAX_DEFERRED = 8
 STOPPED = "stopped"
 """The label at which the function returns after a fault or a request to stop."""
 
@@ -53,8 +54,15 @@ class VectorMachine:
         """In a sweep, the accesses that its check has covered."""
         self.is_rare = False
         """Sweeps do most of the work of the code being written, so it should be short rather than quick."""
+        self.is_second_copy = False
+        """The code being written runs only where the check of a block's load groups has failed."""
         self.mask = constant(self.mask_type, 0)
         """The lanes that run the block being written. Never empty."""
+        self.defers = False
+        """The load being written is a call and nothing else, so its status need not be tested at once."""
+        self.statuses: list[IrValue] = []
+        self.partial_sums: dict[AddressRoot | None, LoadedBounds] = {}
+        """The worker's copy of each buffer in `plan.partial_sums`. It is empty where it would not pay."""
         self.sites: dict[RequestSite, int] = {}
         self.variables: list[str] = []
         self.fixed: dict[tuple[str, object, int], IrValue] = {}
@@ -82,6 +90,11 @@ class VectorMachine:
         accesses = (op for op in self.plan.kernel.ops() if op.kind in ("load", "store") and op not in grouped)
         gathers = sum(op.detail.count for op in accesses if self.plan.shapes[op.args[0]] == VARYING)
         return (gathers + len(self.plan.gathers)) * self.lanes <= _MAX_GATHERED_LANES
+
+    @cached_property
+    def buffer_loads(self) -> int:
+        loads = (op for op in self.plan.kernel.ops() if op.kind == "load")
+        return sum(not isinstance(self.plan.roots.get(op.args[0]), Window) for op in loads)
 
     @cached_property
     def inlines_columns(self) -> bool:
@@ -158,29 +171,40 @@ class VectorMachine:
 
     def spill_array(self, key: Hashable, size: int) -> IrValue:
         """Memory that outlives barriers: `size` bytes for each slice."""
+        return self.reserve(key, size * self.plan.slicing.slices)
+
+    def reserve(self, key: Hashable, size: int) -> IrValue:
+        """So many bytes of the worker's own."""
         if key not in self._spills:
             self._spills[key] = self.spill_bytes
-            self.spill_bytes += -(-size * self.plan.slicing.slices // 64) * 64
+            self.spill_bytes += -(-size // 64) * 64
         return self.b.offset(IrValue(PTR, "%spills"), self._spills[key])
 
     def spill(self, key: Hashable, size: int) -> IrValue:
         """The current slice's part of `spill_array`."""
         return item(self.b, self.spill_array(key, size), self.slice, size)
 
-    def expand(self, mask: IrValue, lanes: Sequence[int] = ()) -> IrValue:
-        """A mask as a vector of flags, for `lanes` or for all. A bitcast would compile to slower code."""
-        bits = vector(I32, [1 << lane for lane in lanes or range(self.lanes)])
-        everywhere = self.b.splat(self.b.resize(mask, 32), bits.type.lanes)
-        return self.b.compare("eq", self.b.op("and", everywhere, bits), bits)
+    def expand(self, mask: IrValue, lanes: Sequence[int | None] = ()) -> IrValue:
+        return expand(self.b, mask, lanes)
 
     def compress(self, flags: IrValue) -> IrValue:
         return self.b.reinterpret(flags, self.mask_type)
+
+    def first_lanes(self, count: IrValue) -> IrValue:
+        """The mask of so many lanes, or of all if there are fewer."""
+        b = self.b
+        past = b.op("shl", 1, b.resize(b.intrinsic("umin", count, self.lanes), 64))
+        return b.resize(b.op("sub", past, 1), self.lanes)
 
     def is_full(self) -> IrValue:
         return self.b.compare("eq", self.mask, -1)
 
     def call_runtime(self, name: str, op: Op, *arguments: IrValue) -> None:
         """Call a runtime function on behalf of the active lanes of `op`, and stop if it says so."""
+        self.stop_if(self._call(name, *self.request(op), *arguments), op)
+
+    def request(self, op: Op) -> list[IrValue]:
+        """The site, the slice and the mask, by which the runtime knows who calls."""
         source = op.origin.source if op.origin else None
         root = self.plan.roots.get(op.args[0]) if op.kind != "host" else None
         site = RequestSite(
@@ -192,7 +216,20 @@ class VectorMachine:
             int(root.detail) if isinstance(root, BufferRoot) and root.kind == "param" else None,
         )
         number = constant(I32, self.sites.setdefault(site, len(self.sites)))
-        self._call(name, number, self.slice, self.b.resize(self.mask, 32), *arguments)
+        self.worker["block"] = self.block
+        return [number, self.slice, self.b.resize(self.mask, 32)]
+
+    def stop_if(self, status: IrValue, op: Op | None = None) -> None:
+        """A load has no effect, so where loads are calls, one test serves several. See `settle`."""
+        self.statuses.append(status)
+        if not (op and op.kind == "load" and self.defers) or len(self.statuses) >= _MAX_DEFERRED:
+            self.settle()
+
+    def settle(self) -> None:
+        b = self.b
+        if self.statuses:
+            leave_if(b, b.compare("ne", reduce(partial(b.op, "or"), self.statuses), 0), STOPPED)
+            self.statuses.clear()
 
     def burn(self, operations: IrValue | int) -> None:
         """Count operations, and call the runtime now and then, so that an endless kernel can be stopped."""
@@ -200,12 +237,11 @@ class VectorMachine:
         self.fuel.set(left)
         with self.b.when(self.b.compare("slt", left, 0), expect=False):
             self.fuel.set(layout.FUEL)
-            self._call("tick")
+            self.worker["block"] = self.block
+            self.stop_if(self._call("tick"))
 
-    def _call(self, name: str, *arguments: IrValue) -> None:
-        self.worker["block"] = self.block
-        status = self.b.call(I32, "yarpgpu_" + name, self.worker.pointer, *arguments, convention=RARE_CALL)
-        leave_if(self.b, self.b.compare("ne", status, 0), STOPPED)
+    def _call(self, name: str, *arguments: IrValue) -> IrValue:
+        return self.b.call(I32, "yarpgpu_" + name, self.worker.pointer, *arguments, convention=RARE_CALL)
 
     def put_data(self, values: list[IrValue]) -> None:
         """Hand vectors of one type to the runtime."""

@@ -1,8 +1,8 @@
-"""Loads and stores. Each tries the one fast form that its address suits, after one check for all lanes:
+"""Loads, and the checks of all accesses. A load tries the one fast form that its address suits:
 
     the same address in all lanes       one scalar access
     a small stride                      one wide access, and shuffles
-    anything else                       a gather or scatter
+    anything else                       a gather
 
 If a guard or the check fails, the runtime goes lane by lane, and finds either the right memory or the fault.
 """
@@ -11,14 +11,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from yarpgpu_cpu.emit.indexing import put_addresses
-from yarpgpu_cpu.emit.interleave import call_for_column, load_columns, zipped
+from yarpgpu_cpu.emit.indexing import ask_runtime
+from yarpgpu_cpu.emit.interleave import call_for_column, load_columns
 from yarpgpu_cpu.emit.machine import CheckedAccess, LoadedBounds
 from yarpgpu_cpu.emit.values import Arm, Values
-from yarpgpu_cpu.graph import Atom, MemoryAccess, Op, Window, stored
+from yarpgpu_cpu.graph import Atom, MemoryAccess, Op, Window
 from yarpgpu_cpu.idioms import gather, highest_lane, lowest_lane
 from yarpgpu_cpu.llvm import (
-    FALSE,
     I1,
     I32,
     I64,
@@ -33,6 +32,8 @@ from yarpgpu_cpu.llvm import (
 from yarpgpu_cpu.plan import UNIFORM, Course, LoadGroup
 from yarpgpu_cpu.runtime.native import interleave
 from yarpgpu_cpu.tuning.group_gathers import is_wide
+
+_MAX_RARE_LOADS = 100
 
 Attempt = tuple[IrValue, Arm]
 """A condition, and what to write where it holds."""
@@ -64,8 +65,8 @@ class MemoryWriter:
         fits, offset = fits_in(self.b, self.b.op("add", first, low), size, bounds, access, span)
         return self.b.all_of(self.values.guard(address), fits), bounds.host, offset
 
-    def _active_lanes_fit(self, address: Atom, access: MemoryAccess, stride: int) -> IrValue:
-        """Whether a load through a rising address is in bounds from lane 0 to the last active lane."""
+    def active_lanes_fit(self, address: Atom, access: MemoryAccess, stride: int) -> IrValue:
+        """Whether an access through a rising address is in bounds from lane 0 to the last active lane."""
         b, first = self.b, self.values.first(address)
         bounds = self._bounds(address, access, lambda: first)
         before = b.op("mul", b.resize(highest_lane(b, self.m.mask), 64), stride)
@@ -95,8 +96,7 @@ class MemoryWriter:
         return plan.variant.fast and not narrow and (access.space != "local" or self.is_in(address, "local"))
 
     def lane_by_lane(self, action: str, op: Op, address: Atom, plus: int = 0) -> None:
-        put_addresses(self.values, address, plus)
-        self.m.call_runtime(f"{action}{op.detail.size}", op, constant(I32, op.detail.count))
+        ask_runtime(self.values, action, op, address, plus)
 
     def loaded(self, access: MemoryAccess) -> list[IrValue]:
         """The elements that the runtime has just loaded."""
@@ -114,10 +114,19 @@ class MemoryWriter:
             loaded = self.loaded(access)
             return [b.extract(value, lowest_lane(b, m.mask)) for value in loaded] if uniform else loaded
 
-        attempt = self._fast_load(op.args[0], access, uniform)
+        attempt = None if self._is_call(op) else self._fast_load(op.args[0], access, uniform)
+        if attempt:
+            m.settle()
+        m.defers = not attempt
         results = self.values.either(*attempt, slow) if attempt else slow()
+        m.defers = False
         for var, value in zip(op.results, results, strict=True):
             self.values.define(var, value)
+
+    def _is_call(self, op: Op) -> bool:
+        """Whether a load should be short rather than quick. Each branch takes LLVM a millisecond."""
+        m, is_window = self.m, isinstance(self.m.plan.roots.get(op.args[0]), Window)
+        return (m.is_rare or m.is_second_copy) and m.buffer_loads > _MAX_RARE_LOADS and not is_window
 
     def _fast_load(self, address: Atom, access: MemoryAccess, uniform: bool) -> Attempt | None:
         b, stride = self.b, self.m.plan.shapes[address].stride
@@ -125,7 +134,7 @@ class MemoryWriter:
         if not self.has_fast_path(address, access):
             return None
         if self.is_in(address, "local"):
-            return None if uniform else self._local(address, access, None)
+            return None if uniform else self.local(address, access, None)
         if stride is None or stride % access.total:
             if not self.m.inlines_gathers:
                 return None
@@ -137,7 +146,7 @@ class MemoryWriter:
         fits, host, offset = self.run_of(address, access, *extent(access, course, self.m.lanes), write=False)
         if self.is_in(address, "shared") and stride > 0 and is_wide(access, stride):
             (fits,) = self.values.either(
-                fits, lambda: [TRUE], lambda: [self._active_lanes_fit(address, access, stride)]
+                fits, lambda: [TRUE], lambda: [self.active_lanes_fit(address, access, stride)]
             )
         return fits, lambda: self._load_run(
             CheckedAccess(b.offset(host, offset), 0, course), access, uniform, alone=True
@@ -158,7 +167,7 @@ class MemoryWriter:
         if not is_wide(access, stride):
             rows = ([lane // period * stride + at - low for lane in range(lanes)] for at in elements)
             return [self._gather(element, b.offset(pointer, vector(I64, row)), access) for row in rows]
-        self._pin(access)
+        self.pin(access)
         type_, count = element.times(lanes // period), abs(stride) // access.size
         numbers = [(skew + at) // access.size for at in elements]
         if alone and count > 2 and access.total == 1 and (self.m.is_rare or not self.m.inlines_columns):
@@ -168,7 +177,7 @@ class MemoryWriter:
             if key not in shared:
                 shared[key] = load_columns(b, pointer, type_, count, backwards=stride < 0)
             columns = list(map(shared[key], numbers))
-        self._pin(access)
+        self.pin(access)
         stairs = [lane // period for lane in range(lanes)]
         return [b.shuffle(each, None, stairs) for each in columns] if period > 1 else columns
 
@@ -183,142 +192,23 @@ class MemoryWriter:
         holds, first = b.all_of(fits, *map(values.guard, group.assumes), *spans), b.offset(host, offset)
         return holds, checked_at(b, first, places, course)
 
-    def access_prechecked(self, op: Op, place: CheckedAccess) -> None:
-        if op.kind != "load":
-            self.store(op, place)
-            return
+    def load_prechecked(self, op: Op, place: CheckedAccess) -> None:
         loaded = self._load_run(place, op.detail, self.m.plan.shapes[op.results[0]] == UNIFORM)
         for var, value in zip(op.results, loaded, strict=True):
             self.values.define(var, value)
 
     def _gather(self, element: IrType, pointers: IrValue, access: MemoryAccess) -> IrValue:
-        self._pin(access)
+        self.pin(access)
         return gather(self.b, element, pointers)
 
-    def _pin(self, access: MemoryAccess) -> None:
+    def pin(self, access: MemoryAccess) -> None:
         """Keep LLVM from moving or merging a volatile access that is not marked as one."""
         if access.volatile:
             self.b.statement('fence syncscope("singlethread") seq_cst')
 
-    # Stores
-
-    def store(self, op: Op, place: CheckedAccess | None = None) -> None:
-        parts = stored(op)
-
-        def slow() -> None:
-            for address, *values in parts:
-                self.m.put_data([self.values.vector(value) for value in values])
-                self.lane_by_lane("store", op, address)
-
-        if not all(self.has_fast_path(address, op.detail) for address, *_ in parts):
-            slow()
-        elif self.is_in(op.args[0], "local"):
-            for address, *values in parts:
-                attempt = self._local(address, op.detail, values)
-                self.values.either(*attempt, slow) if attempt else slow()
-        else:
-            attempt = self._fast_store(parts, op.detail, place)
-            self.values.either(*attempt, slow) if attempt else slow()
-
-    def _fast_store(
-        self, parts: list[list[Atom]], access: MemoryAccess, place: CheckedAccess | None
-    ) -> Attempt | None:
-        b, m, values = self.b, self.m, self.values
-        address, stride = parts[0][0], m.plan.shapes[parts[0][0]].stride
-        operands = [operand for _, *given in parts for operand in given]
-
-        if stride == 0:
-            fits, host, offset = self.run_of(address, access, 0, access.total, write=True)
-
-            def one() -> None:
-                for n, operand in enumerate(operands):
-                    if m.plan.shapes[operand] == UNIFORM:
-                        value = values.first(operand)
-                    else:
-                        value = b.extract(values.vector(operand), lowest_lane(b, m.mask))
-                    pointer = b.offset(b.offset(host, offset), n * access.size)
-                    b.store(value, pointer, volatile=access.volatile)
-
-            return fits, one
-
-        if stride is None or abs(stride) != len(parts) * access.total:
-            if not self.m.inlines_gathers:
-                return None
-            fits, host, offsets = self.scattered(address, access, write=True)
-
-            def each() -> None:
-                for n, operand in enumerate(operands):
-                    value = values.vector(operand)
-                    self._scatter(value, b.offset(b.offset(host, n * access.size), offsets), access)
-
-            return fits, each
-
-        private = self.is_in(address, "shared")
-        maskable = private or (access.size >= 4 and not access.volatile)
-        takes_a_run = not maskable and stride > 0 and not access.volatile
-        if place:
-            pointer, conditions = place.pointer, []
-        else:
-            low = min(0, stride * (m.lanes - 1))
-            fits, host, offset = self.run_of(address, access, low, abs(stride) * m.lanes, write=True)
-            pointer, conditions = b.offset(host, offset), [fits]
-            for n, (other, *_) in enumerate(parts[1:], 1):
-                expected = b.op("add", b.resize(values.first(address), 64), n * access.total)
-                conditions += (
-                    values.guard(other),
-                    b.compare("eq", b.resize(values.first(other), 64), expected),
-                )
-        if takes_a_run:
-            past_run = b.op("add", b.op("or", m.mask, b.op("sub", m.mask, 1)), 1)
-            conditions.append(b.compare("eq", b.op("and", m.mask, past_run), 0))
-        elif not maskable:
-            conditions.append(m.is_full())
-        order = range(m.lanes) if stride > 0 else range(m.lanes - 1, -1, -1)
-
-        def wide() -> None:
-            whole = zipped(b, [values.vector(operand) for operand in operands], backwards=stride < 0)
-
-            def all_lanes() -> None:
-                b.store(whole, pointer, volatile=access.volatile)
-
-            def some_lanes() -> None:
-                flags = m.expand(m.mask, [lane for lane in order for _ in operands])
-                if private:
-                    # Volatile, or LLVM makes a masked store of it, which some processors do slowly.
-                    b.store(b.select(flags, whole, b.load(whole.type, pointer, volatile=True)), pointer)
-                else:
-                    name = f"llvm.masked.store.{whole.type.mangled}.p0"
-                    b.call(None, name, whole, pointer, constant(I32, 1), flags)
-
-            if maskable:
-                values.either(m.is_full(), all_lanes, some_lanes)
-            elif takes_a_run:
-                # Few processors can mask a store of bytes, so each end of a row goes through a buffer. LLVM
-                # finds good shuffles only for a single store.
-                buffer = b.alloca(whole.type)
-                b.store(whole, b.select(m.is_full(), pointer, buffer))
-                with b.when(b.invert(m.is_full()), expect=False):
-                    nbytes = b.op("mul", b.resize(b.intrinsic("ctpop", m.mask), 64), stride)
-                    skipped = b.op("mul", b.resize(lowest_lane(b, m.mask), 64), stride)
-                    ends = b.offset(pointer, skipped), b.offset(buffer, skipped)
-                    b.call(None, "llvm.memcpy.p0.p0.i64", *ends, nbytes, FALSE)
-            else:
-                all_lanes()
-
-        return b.all_of(*conditions), wide
-
-    def _scatter(self, value: IrValue, pointers: IrValue, access: MemoryAccess) -> None:
-        """Switched-off lanes store to a sink, which is cheaper than a branch for each."""
-        b, m = self.b, self.m
-        active, sink = m.expand(m.mask), b.offset(m.worker.at("sink"), constant(I64.times(m.lanes), 0))
-        pointers = b.select(active, pointers, sink)
-        name = f"llvm.masked.scatter.{value.type.mangled}.{pointers.type.mangled}"
-        b.call(None, name, value, pointers, constant(I32, 1), constant(I1.times(m.lanes), 1))
-        self._pin(access)
-
     # Local memory
 
-    def _local(self, address: Atom, access: MemoryAccess, operands: list[Atom] | None) -> Attempt | None:
+    def local(self, address: Atom, access: MemoryAccess, operands: list[Atom] | None) -> Attempt | None:
         """A load, or a store of `operands`. If all lanes use the same offset, it is one vector access."""
         b, m, words = self.b, self.m, I32.times(self.m.lanes)
         alike, write = m.plan.shapes[address].stride == 0, operands is not None
@@ -364,6 +254,15 @@ class MemoryWriter:
             return results
 
         return fits, fast
+
+    def _scatter(self, value: IrValue, pointers: IrValue, access: MemoryAccess) -> None:
+        """Switched-off lanes store to a sink, which is cheaper than a branch for each."""
+        b, m = self.b, self.m
+        active, sink = m.expand(m.mask), b.offset(m.worker.at("sink"), constant(I64.times(m.lanes), 0))
+        pointers = b.select(active, pointers, sink)
+        name = f"llvm.masked.scatter.{value.type.mangled}.{pointers.type.mangled}"
+        b.call(None, name, value, pointers, constant(I32, 1), constant(I1.times(m.lanes), 1))
+        self.pin(access)
 
 
 def fits_in(

@@ -12,6 +12,7 @@ from yarpgpu_cpu.emit.atomics import atomic
 from yarpgpu_cpu.emit.gathers import gather_group
 from yarpgpu_cpu.emit.machine import CheckedAccess
 from yarpgpu_cpu.emit.memory import MemoryWriter
+from yarpgpu_cpu.emit.stores import store
 from yarpgpu_cpu.emit.values import Values, size_of
 from yarpgpu_cpu.graph import Atom, BasicBlock, Op, Var
 from yarpgpu_cpu.idioms import Cell, leave_if
@@ -154,7 +155,9 @@ class RegionWriter:
         with values.aside():
             self._run(block, rest, places)
         b.begin(one_by_one)
+        m.is_second_copy = True
         self._run(block, rest, {})
+        m.is_second_copy = False
 
     def _run(self, block: BasicBlock, ops: list[Op], prechecked: dict[Op, CheckedAccess]) -> None:
         """Write operations and then the block's exit."""
@@ -164,6 +167,7 @@ class RegionWriter:
         for op in ops:
             if not op.is_pure and (op.kind != "load" or op.detail.volatile):
                 self._memory.columns.clear()
+                m.settle()
             if op in gathered:
                 continue
             if (
@@ -171,14 +175,18 @@ class RegionWriter:
                 and (m.is_rare or m.inlines_gathers)
                 and self._memory.has_fast_path(op.args[0], op.detail)
             ):
+                m.settle()
                 gather_group(self._memory, op, m.plan.gathers[op])
                 gathered.update(m.plan.gathers[op].distances)
+            elif op in prechecked and op.kind == "load":
+                self._memory.load_prechecked(op, prechecked[op])
             elif op in prechecked:
-                self._memory.access_prechecked(op, prechecked[op])
+                store(self._memory, op, prechecked[op])
             elif op.is_pure or (op.results and op.results[0] in m.steady):
                 values.compute(op)
             else:
                 self._impure(op)
+        m.settle()
         if loop and loop.blocks[-1] is block and self._repeats(block):
             m.burn(cost(inner for inner in loop.blocks if inner.loop is loop))
 
@@ -274,7 +282,7 @@ class RegionWriter:
             case "load":
                 self._memory.load(op)
             case "store" | "stores":
-                self._memory.store(op)
+                store(self._memory, op)
             case "atomic":
                 atomic(self._memory, op)
             case "warp":

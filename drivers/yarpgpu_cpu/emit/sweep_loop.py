@@ -28,21 +28,21 @@ class SweepWriter:
         region: CodeRegion,
         blocks: IrValue,
         given: dict[Var, IrValue],
-        run: Callable[[CodeRegion], None],
+        run: Callable[[CodeRegion, IrValue], None],
     ) -> None:
         """Run a region for `blocks` thread blocks side by side. `run` writes the code for one slice."""
         b, m, sweeps = self._b, self._m, self._sweeps
         plan, first_block, first_x = m.plan, m.block, m.fixed[_BLOCK_X]
         inner = next(other for other in sweeps.plan.shapes.schedule.regions if other.entry is region.entry)
-        per_block = plan.slicing.slices_per_run
+        per_block, width, full = plan.slicing.slices_per_run, plan.slicing.run, constant(m.mask_type, -1)
         # Where a search last had to end a sweep, plus the launch's number times 2^32. The next row most
         # likely has its border there too. It is only a guess, so any number will do.
         noted, launch = m.spill_array(("end", region.entry), 8), b.op("shl", m.job["generation"], 32)
-        total = b.op("mul", blocks, per_block)
-        origin = b.op("mul", first_x, per_block * sweeps.joined)
+        threads = b.op("mul", blocks, width)
+        origin = b.op("udiv", b.op("mul", first_x, width * sweeps.joined), m.lanes)
 
         def go_to(position: IrValue) -> None:
-            ahead = b.op("udiv", position, per_block) if sweeps.joined else constant(I32, 0)
+            ahead = b.op("udiv", b.op("mul", position, m.lanes), width) if sweeps.joined else constant(I32, 0)
             m.block, m.fixed[_BLOCK_X] = (
                 b.op("add", first_block, b.resize(ahead, 64)),
                 b.op("add", first_x, ahead),
@@ -54,7 +54,8 @@ class SweepWriter:
             with repeat(b) as while_in_row:
                 position = done.get()
                 go_to(position)
-                left = b.resize(b.op("sub", total, position), 64)
+                rest = b.op("sub", threads, b.op("mul", position, m.lanes))
+                left = b.resize(b.op("udiv", rest, m.lanes), 64)
                 here = b.op("add", launch, b.resize(b.op("add", origin, position), 64))
                 usual, swept = b.op("sub", b.load(I64, noted), here), Cell(b, I32, 0)
                 guess = b.resize(b.intrinsic("umin", usual, left), 32)
@@ -74,15 +75,15 @@ class SweepWriter:
                                 check.values_at(lane),
                                 check.places_at(lane),
                             )
-                            run(inner)
+                            run(inner, full)
                             m.plan, m.steady, m.checked = plan, {}, {}
                 with b.when(b.compare("eq", swept.get(), 0)):
                     go_to(position)
                     m.is_rare = True
-                    run(region)
+                    run(region, m.first_lanes(rest) if plan.slicing.widened else full)
                     m.is_rare = False
                 done.set(b.op("add", position, b.intrinsic("umax", swept.get(), 1)))
-                while_in_row(b.compare("ult", done.get(), total))
+                while_in_row(b.compare("ult", b.op("mul", done.get(), m.lanes), threads))
         m.block, m.fixed[_BLOCK_X] = first_block, first_x
 
     def _search(

@@ -117,11 +117,13 @@ class Values:
         yield
         self._at_hand = before
 
-    def either(self, condition: IrValue, usual: Arm, rare: Arm) -> list[IrValue]:
+    def either(
+        self, condition: IrValue, usual: Arm, rare: Arm, *, expect: bool | None = True
+    ) -> list[IrValue]:
         """Write `usual()` for where the condition holds and `rare()` for elsewhere, and join their values."""
         b = self.b
         labels, after = (b.new_label("usual"), b.new_label("rare")), b.new_label("joined")
-        b.branch(condition, *labels, expect=True)
+        b.branch(condition, *labels, expect=expect)
         ends = []
         for label, arm in zip(labels, (usual, rare), strict=True):
             b.begin(label)

@@ -125,6 +125,15 @@ class _Place(NamedTuple):
     is_local: IrValue
 
 
+def region_of(b: IrBuilder, job: StructPointer, address: IrValue) -> StructPointer:
+    """The window or slot that holds an address."""
+    slot = b.op("and", b.op("lshr", address, addresses.SLOT_SHIFT), addresses.SLOT_COUNT - 1)
+    window = b.intrinsic("umin", b.op("lshr", address, addresses.WINDOW_SHIFT), job["last_window"])
+    is_window = b.compare("eq", slot, 0)
+    table = b.select(is_window, job.follow("windows"), job.follow("slots"))
+    return StructPointer.element(b, MemoryRegion, table, b.select(is_window, window, slot))
+
+
 def _access(f: _NativeFunction, action: str, size: int) -> None:
     """(site, slice, mask, elements): check each lane's address, and move its data or note its pointer."""
     b, worker, job = f.b, f.worker, f.job
@@ -136,11 +145,7 @@ def _access(f: _NativeFunction, action: str, size: int) -> None:
         return item(b, worker.at("addresses"), lane, 8)
 
     def look_up(address: IrValue) -> _Place:
-        slot = b.op("and", b.op("lshr", address, addresses.SLOT_SHIFT), addresses.SLOT_COUNT - 1)
-        window = b.intrinsic("umin", b.op("lshr", address, addresses.WINDOW_SHIFT), job["last_window"])
-        is_window = b.compare("eq", slot, 0)
-        table = b.select(is_window, job.follow("windows"), job.follow("slots"))
-        region = StructPointer.element(b, MemoryRegion, table, b.select(is_window, window, slot))
+        region = region_of(b, job, address)
         limit = b.intrinsic("usub.sat", region["readable" if action == "load" else "writable"], slack)
         base = b.select(b.compare("eq", region["kind"], layout.DEVICE), 0, worker["scratch"])
         is_local = b.compare("eq", region["kind"], layout.LOCAL)

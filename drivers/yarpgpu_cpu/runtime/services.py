@@ -260,8 +260,9 @@ class _CudaThread:
     def fault(self, problem: str, argument: str | None = None, offset: int | None = None) -> KernelFault:
         launch, site, binary = self.launch, self.site, self.binary
         run, part = divmod(self.worker.slice, -(-binary.run // binary.lanes))
-        thread = coordinates(run * binary.run + part * binary.lanes + self.lane, launch.block)
-        block = coordinates(self.worker.block, launch.grid)
+        ahead, x = divmod(part * binary.lanes + self.lane, binary.run)  # A slice may span narrow blocks.
+        thread = coordinates(run * binary.run + x, launch.block)
+        block = coordinates(self.worker.block + ahead, launch.grid)
         place = f"{site.file}:{site.line}" if site.file else f"{launch.code_name}:{site.ptx_line}"
         return KernelFault(
             f"{place}: in {launch.info.name}, thread {thread} of block {block} {problem}.",

@@ -11,15 +11,13 @@ from yarpgpu_cpu.analysis.sums import Sum, Sums
 from yarpgpu_cpu.graph import Atom, BasicBlock, Op, Window
 from yarpgpu_cpu.plan import AddressRoot, KernelPlan, LoadGroup, Shapes
 
-_MAX_OPS_TO_COPY = 4000
 _MIN_LOADS = 3
 _MAX_DISTANCE = 1 << 20
 
 
 def group_loads(plan: KernelPlan) -> None:
-    if sum(len(block.ops) for block in plan.kernel.blocks) <= _MAX_OPS_TO_COPY:
-        sums = Sums(plan.shapes, plan.slicing.lanes)
-        plan.load_groups = {b: _groups_in(b, plan.shapes, plan.roots, sums) for b in plan.kernel.blocks}
+    sums = Sums(plan.shapes, plan.slicing.lanes)
+    plan.load_groups = {b: _groups_in(b, plan.shapes, plan.roots, sums) for b in plan.kernel.blocks}
 
 
 def _groups_in(

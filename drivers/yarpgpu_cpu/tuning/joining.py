@@ -1,11 +1,31 @@
-"""Finds whether a kernel cannot tell where one thread block ends and the next along x begins."""
+"""Pass: let a slice hold the same row of several narrow thread blocks, if the kernel cannot tell.
+
+Assumes `simplify_for_lanes`, after which `threadIdx.x` is the lane if a row is one slice. Widens
+`plan.slicing`. Sweeps go on from block to block under the same condition, `rows_join`.
+"""
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from yarpgpu_cpu.analysis.affine import linear
+from yarpgpu_cpu.analysis.lanes import affordable_lanes
 from yarpgpu_cpu.graph import Atom, Op, to_signed
 from yarpgpu_cpu.plan import KernelPlan
 from yarpgpu_cpu.tuning.ranges import Ranges
+
+
+def widen_slices(plan: KernelPlan) -> None:
+    slicing, lanes = plan.slicing, affordable_lanes(plan.kernel)[0]
+    is_narrow = slicing.by_rows and slicing.run == slicing.lanes < lanes
+    if is_narrow and may_reorder(plan) and rows_join(plan):
+        plan.slicing = replace(slicing, lanes=lanes, widened=True)
+
+
+def may_reorder(plan: KernelPlan) -> bool:
+    """Whether slices may run in any order, and be cut in any way."""
+    calls_host = any(op.kind == "host" for op in plan.kernel.ops())
+    return not (plan.independent or plan.ordered or plan.observes_warps or calls_host)
 
 
 def rows_join(plan: KernelPlan) -> bool:
@@ -15,7 +35,7 @@ def rows_join(plan: KernelPlan) -> bool:
     may drift on the way, but nothing else may use a value that does.
     """
     kernel, width, ranges = plan.kernel, plan.slicing.run, Ranges(plan)
-    if len(plan.shapes.schedule.regions) > 1 or any(window.space == "shared" for window in kernel.windows):
+    if any(block.suspends for block in kernel.blocks) or any(w.space == "shared" for w in kernel.windows):
         return False
     drifts: dict[Atom, int] = {}
 

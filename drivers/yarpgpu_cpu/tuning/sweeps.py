@@ -28,7 +28,7 @@ from yarpgpu_cpu.plan import (
     Sweeps,
 )
 from yarpgpu_cpu.tuning.group_gathers import find_gathers
-from yarpgpu_cpu.tuning.joining import rows_join
+from yarpgpu_cpu.tuning.joining import may_reorder, rows_join
 
 _MAX_OPS = 2500
 _MIN_SLICES = 4
@@ -39,11 +39,11 @@ _MAX_DISTANCE = 1 << 20
 
 def find_sweeps(plan: KernelPlan) -> None:
     slicing, ops = plan.slicing, list(plan.kernel.ops())
-    whole_slices = slicing.by_rows and slicing.run % slicing.lanes == 0 and plan.all_arrive
-    any_order = not (plan.independent or plan.turns or any(op.kind == "host" for op in ops))
-    if not (whole_slices and any_order) or plan.observes_warps or len(ops) > _MAX_OPS:
+    whole_slices = slicing.by_rows and (slicing.widened or slicing.run % slicing.lanes == 0)
+    if not (whole_slices and plan.all_arrive and may_reorder(plan)) or len(ops) > _MAX_OPS:
         return
-    joined = rows_join(plan)
+    # Threads that walk down a column share cache lines with the next row of their block.
+    joined = rows_join(plan) and not plan.factors
     if not joined and slicing.slices_per_run < _MIN_SLICES:
         return
 

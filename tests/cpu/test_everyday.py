@@ -1,0 +1,206 @@
+"""The fast paths for narrow blocks, gathers, scatters and counts, against NumPy and at their bounds."""
+
+import ctypes
+import mmap
+import sys
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import yarpgpu
+from yarpgpu_cpu import jit
+
+pytestmark = pytest.mark.usefixtures("compile_on")
+
+TYPES = {"unsigned char": np.uint8, "short": np.int16, "int": np.int32, "long long": np.int64}
+
+
+@pytest.fixture(params=["native", pytest.param("avx2", marks=pytest.mark.thorough)])
+def cpu(request, monkeypatch, tmp_path):
+    if request.param == "avx2":
+        if "+avx512vbmi" not in jit.host()[2]:
+            pytest.skip("the native run has tried the forms without AVX-512")
+        triple = jit.host()[0]
+        monkeypatch.setattr(jit, "host", lambda: (triple, "haswell", "+avx2,+f16c"))
+        monkeypatch.setenv("YARPGPU_CACHE", str(tmp_path))
+    with yarpgpu.open("(device cpu) (threads 3) (timeout 60)") as device:
+        yield device
+
+
+def kernel(cpu, parameters, body):
+    return cpu.compile(f"""__global__ void k({parameters}) {{
+        int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
+        {body} }}""")["k"]
+
+
+def noise(shape, dtype=np.uint8, high=100):
+    return np.random.default_rng(0).integers(0, high, shape).astype(dtype)
+
+
+def fenced(values, side):
+    """A copy that touches a page which cannot be read, before it (0) or after it (1)."""
+    if sys.platform == "win32":
+        return values
+    size = -(-values.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, size + 2 * mmap.PAGESIZE), np.uint8)
+    for at in (0, mmap.PAGESIZE + size):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + at), mmap.PAGESIZE, 0) == 0
+    copy = memory[mmap.PAGESIZE + side * (size - values.nbytes) :][: values.nbytes].view(values.dtype)
+    copy[:] = values
+    return copy
+
+
+@pytest.mark.parametrize("rounds", ["1", "n"], ids=["sweeps", "loop"])
+@pytest.mark.parametrize("width", [8, 16])
+@pytest.mark.ci_runs("8-sweeps|16-loop")
+def test_each_thread_of_narrow_blocks_runs_once_and_a_fault_names_it(cpu, width, rounds):
+    body = f"int v = 0; for (int i = 0; i < {rounds}; i++) v += in[x + i]; out[y * w + x] += v;"
+    run = kernel(cpu, "const int* in, int* out, int w, int n", body)
+    for blocks, rows in [(1, 1), (2, 1), (3, 5), (5, 1), (7, 40), (401, 1), (1030, 2)]:
+        row, out = noise(blocks * width, np.int32), np.ones((2 * rows, blocks * width), np.int32)
+        run(row, out, row.size, 1, grid=(blocks, rows), block=(width, 2))
+        assert_array_equal(out, np.broadcast_to(row + 1, out.shape))
+    for last in (width + 3, 3 * width, 7 * width - 1):
+        with pytest.raises(yarpgpu.KernelFault) as fault:
+            run(row[:last].copy(), out, row.size, 1, grid=(7, 1), block=(width, 2))
+        block, thread = fault.value.block[0], fault.value.thread[0]
+        assert thread < width and last <= block * width + thread == fault.value.offset // 4
+
+
+def patterns(size, count):
+    """Indices into `size` elements: near and far, rising and falling, and at both ends."""
+    i, chance = np.arange(count), np.random.default_rng(size)
+    spans = (chance.integers(0, span, count) for span in (31, 32, 33, 63, 64, 65, 128, 129, 256, 257))
+    near = [*spans, i, i // 3, i * 3 // 2, i * 4, np.zeros(count, int), chance.integers(0, size, count)]
+    return [np.int32(each) for at in near for each in (at % size, size - 1 - at % size)]
+
+
+@pytest.mark.parametrize("type_", TYPES)
+@pytest.mark.parametrize("block", [8, 32])
+@pytest.mark.ci_runs("32-(unsigned|int)")
+def test_a_gather_reads_each_lanes_element_and_nothing_outside_the_array(cpu, block, type_):
+    body = "if (at[threadIdx.x + blockIdx.x * n] >= 0) out[x] = in[at[x]];"
+    run = kernel(cpu, f"const {type_}* in, const int* at, {type_}* out, int n", body)
+    for size in (5, 63, 64, 255, 256, 257, 3000):
+        for side in (0, 1):
+            data = fenced(noise(size, TYPES[type_]), side)
+            for at in patterns(size, 128):
+                at[3:70:11], at[96:112] = -(2**31), -1
+                at = np.tile(at, 128)  # A gather that was not near last time takes a while to try again.
+                run(data, at, out := np.zeros(at.size, data.dtype), block, grid=at.size // block, block=block)
+                assert_array_equal(out, np.where(at >= 0, data[at.clip(0)], 0))
+        at[:], at[77] = size - 1, size
+        with pytest.raises(yarpgpu.KernelFault) as fault:
+            run(data, at, out, block, grid=128 // block, block=block)
+        assert (fault.value.offset, fault.value.thread[0]) == (data.nbytes, 77 % block)
+
+
+def test_a_table_may_start_before_its_array_or_end_early(cpu):
+    run = kernel(
+        cpu, "const unsigned char* t, const unsigned char* in, int* out, int n", "out[x] = (t + n)[in[x]];"
+    )
+    for size, shift in [(256, 0), (300, -40), (300, 200), (100, 0)]:
+        table, out = fenced(noise(size), shift > 0), np.zeros(256, np.int32)
+        valid = np.uint8(np.arange(256).clip(max(0, -shift), min(255, size - 1 - shift)))
+        run(table, valid, out, shift, grid=1, block=256)
+        assert_array_equal(out, table[valid.astype(int) + shift])
+    with pytest.raises(yarpgpu.KernelFault, match="offset 100 "):
+        run(table, valid + np.uint8(1), out, 0, grid=1, block=256)
+
+
+@pytest.mark.parametrize("type_", TYPES)
+@pytest.mark.ci_runs("unsigned|int")
+def test_a_scatter_writes_only_the_active_lanes(cpu, type_):
+    run = kernel(cpu, f"{type_}* out, const int* at", "if (at[x] >= 0) out[at[x]] = x + 1;")
+    i = np.arange(96, dtype=np.int32)
+    for at in (
+        i,
+        i - 5,
+        i + 104,
+        95 - i,
+        2 * i,
+        i + i // 40,
+        np.where(i % 3, i, -1),
+        np.where(i < 90, i + 110, -1),
+    ):
+        for side in (0, 1):
+            out, expected = fenced(np.zeros(200, TYPES[type_]), side), np.zeros(200, TYPES[type_])
+            run(out, at, grid=1, block=96)
+            expected[at[at >= 0]] = i[at >= 0] + 1
+            assert_array_equal(out, expected)
+    with pytest.raises(yarpgpu.KernelFault) as fault:
+        run(out, i + 105, grid=1, block=96)
+    assert (fault.value.thread[0], fault.value.offset) == (95, out.nbytes)
+
+
+@pytest.mark.parametrize("type_", TYPES)
+@pytest.mark.parametrize(("step", "written"), [(1, 1), (3, 1), (3, 3), (4, 2)])
+@pytest.mark.ci_runs("(1-1|3-1)-unsigned|3-3-int")
+def test_a_store_leaves_gaps_and_idle_lanes_alone(cpu, step, written, type_):
+    body = f"if (on[x]) for (int c = 0; c < {written}; c++) out[{step} * x + c] = x % 64 + c;"
+    run = kernel(cpu, f"{type_}* out, const unsigned char* on", body)
+    for on in (noise(128, high=2), np.ones(128, np.uint8)):
+        expected = np.full((128, step), 99, TYPES[type_])
+        out = fenced(expected.ravel()[: 127 * step + written].copy(), 1)
+        run(out, on, grid=2, block=64)
+        expected[on > 0, :written] = np.flatnonzero(on)[:, None] % 64 + np.arange(written)
+        assert_array_equal(out, expected.ravel()[: out.size])
+    with pytest.raises(yarpgpu.KernelFault, match=r"thread \(63, 0, 0\) of block \(1"):
+        run(out[:-1], on, grid=2, block=64)
+
+
+def test_a_number_of_channels_may_change_from_launch_to_launch(cpu):
+    body = "if (x < w) for (int c = 0; c < n; c++) out[(y * w + x) * n + c] = in[(y * w + x) * n + c] + c;"
+    run = kernel(cpu, "const unsigned char* in, unsigned char* out, int w, int n", body)
+    for channels in (3, 5, 1, 3, 256 + 3):
+        image = noise((4, 75, channels))
+        run(image, out := np.zeros_like(image), 75, channels, grid=(5, 1), block=(16, 4))
+        assert_array_equal(out, image + np.arange(channels).astype(np.uint8))
+    with pytest.raises(yarpgpu.KernelFault, match="offset 899 of out"):
+        run(image, np.zeros(899, np.uint8), 75, 3, grid=(5, 1), block=(16, 4))
+
+
+@pytest.mark.parametrize("index", ["at[x]", "n", "threadIdx.x"])
+@pytest.mark.parametrize("type_", ["int", "unsigned long long"])
+@pytest.mark.ci_runs("-int-")
+def test_counts_add_to_what_the_bins_held(cpu, type_, index):
+    run = kernel(
+        cpu, f"{type_}* bins, const int* at, int n", f"if (at[x]) atomicAdd(bins + {index}, at[x] - 9);"
+    )
+    for size, blocks in [(65, 1), (65, 2000), (70_000, 2000)]:
+        at, bins = noise(64 * blocks, np.int32, 65), noise(size, np.int32 if type_ == "int" else np.uint64)
+        where = {"at[x]": at, "n": np.full_like(at, 64), "threadIdx.x": np.arange(at.size) % 64}[index]
+        expected = bins.copy()
+        np.add.at(expected, where[at > 0], (at[at > 0] - 9).astype(bins.dtype))
+        run(bins, at, 64, grid=blocks, block=64)
+        assert_array_equal(bins, expected)
+    with pytest.raises(yarpgpu.KernelFault, match="of bins"):
+        run(bins[:63], at, 63, grid=blocks, block=64)
+
+
+@pytest.mark.parametrize("reader", ["bins", "other"])
+def test_a_kernel_that_reads_its_counts_sees_them(cpu, reader):
+    body = (
+        f"atomicAdd(bins + blockIdx.x, 1); __syncthreads(); out[x] = ((volatile int*){reader})[blockIdx.x];"
+    )
+    bins, out = cpu.array(np.zeros(9, np.int32)), np.zeros(9 * 64, np.int32)
+    other = bins if reader == "other" else out[:0]
+    kernel(cpu, "int* bins, int* other, int* out", body)(bins, other, out, grid=9, block=64)
+    assert_array_equal(out, 64)
+
+
+def test_a_large_stencil_is_right_at_its_borders_and_reports_an_overrun(cpu):
+    body = """int sum = 0;
+        _Pragma("unroll") for (int j = 0; j < 9; j++) _Pragma("unroll") for (int i = 0; i < 9; i++)
+            sum += in[min(max(y + j - 4, 0), h - 1) * w + min(max(x + i - 4, 0), w - 1)] * weights[9 * j + i];
+        out[y * w + x] = sum;"""
+    run = kernel(cpu, "const unsigned char* in, const int* weights, int* out, int w, int h", body)
+    image, weights, out = noise((8, 112)), noise((9, 9), np.int32), np.zeros((8, 112), np.int32)
+    run(fenced(image.ravel(), 1), weights, out, 112, 8, grid=(7, 2), block=(16, 4))
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(image, 4, "edge"), (9, 9))
+    assert_array_equal(out, (windows * weights).sum((2, 3)))
+    out[:] = -1
+    with pytest.raises(yarpgpu.KernelFault, match="offset 320 of weights"):
+        run(image, weights.ravel()[:80], out, 112, 8, grid=(7, 2), block=(16, 4))
+    assert_array_equal(out, -1)
