@@ -6,10 +6,12 @@ from yarpgpu.driver import DeviceDriver, Property, SetupError
 
 if sys.platform == "linux":
     from yarpgpu_isolated.driver import IsolatedDriver
-else:
+else:  # A failed import would look like a broken install.
 
     class IsolatedDriver(DeviceDriver):
-        """Stands in where `channel/linux.py` cannot be imported, which would look like a broken install."""
+        """Does not open on this system: it needs Linux."""
+
+        options = frozenset({"subdevice"})
 
         def open(self, config: Property) -> None:
             raise SetupError("the isolated driver needs Linux; open its subdevice directly")
