@@ -28,6 +28,12 @@ __global__ void total(const long* values, long* parts, long* sum, char mark) {
     for (int block = 0; block < gridDim.x; block++) *sum += ((volatile long*)parts)[block];
     printf("%ld %.2f %d %s", *sum, 0.25 * gridDim.x, mark, "done");
 }"""
+TYPES = """
+__global__ void ask(int* seen) { seen[0] = sizeof(long); }
+__global__ void echo(int* seen, char c, long n, const long* list) {
+    seen[0] = c, seen[1] = n, seen[2] = list[1];
+}
+"""
 
 
 @pytest.fixture
@@ -67,3 +73,17 @@ def test_a_cuda_file_compiles_and_runs_on_several_threads(tmp_path, capsys):
         device.load(tmp_path / "my code/total.cu")["total"](values, parts, total, -5, grid=100, block=32)
     assert total[0] == 3 * values.sum()
     assert capsys.readouterr().out == f"{total[0]} 25.00 -5 done"
+
+
+@pytest.mark.parametrize("compiler", ["clang", "nvrtc"])
+def test_char_is_signed_and_long_is_the_compilers(compiler):
+    pytest.importorskip({"clang": "ziglang", "nvrtc": "cuda.bindings"}[compiler])
+    with yarpgpu.open(f"(device cpu) (compiler {compiler})") as device:
+        program, seen = device.compile(TYPES), np.zeros(3, np.int32)
+        program["ask"](seen, threads=1)
+        long, other = (np.int64, np.int32)[:: 1 if seen[0] == 8 else -1]
+        program["echo"](seen, -5, -7, np.array([10, 11], long), threads=1)
+        assert seen.tolist() == [-5, -7, 11]
+        for wrong in (200, -7, np.zeros(2, long)), (-5, -7, np.zeros(2, other)):
+            with pytest.raises(yarpgpu.ArgumentError):
+                program["echo"](seen, *wrong, threads=1)

@@ -7,6 +7,7 @@ import contextlib
 import itertools
 import json
 import logging
+import sys
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
@@ -93,7 +94,8 @@ def compile_portable(
     # Clang does not check that inline PTX suits the architecture, so only NVIDIA's lowest one is sure.
     is_special = source.depends_on_gpu() or source.trees or compiled.cubin is None
     own = machine_ptx(source, name, machine, choice) if is_special else ""
-    if compiled.cubin and choice is None:
+    # On Windows, NVIDIA's `long` is shorter than Clang's, and the two codes would disagree.
+    if compiled.cubin and choice is None and sys.platform != "win32":
         order = _Order("clang", None, ptx_header(compiled.ptx, name)[1].number)
         try:
             other = _compile(source, name, compilers.available("clang"), order)

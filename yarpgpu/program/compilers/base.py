@@ -6,6 +6,7 @@ import functools
 import os
 import re
 import subprocess
+import sysconfig
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -22,6 +23,8 @@ SHIPPED = "shipped"
 """The name, in a compiler's working folder, of the headers that come with yarpgpu."""
 SHIPPED_HEADERS = Path(__file__).parents[2] / "include"
 _CODE_FOLDERS = [Path(__file__).parents[2] / name for name in ("program", "ptx", "contract")]
+# On ARM, NVIDIA's compilers would make `char` unsigned, and a kernel would give other results than on a PC.
+_SIGNED_CHAR = ["-Xcudafe=--signed_chars"] * (sysconfig.get_platform() == "linux-aarch64")
 _DETAIL_OPTIONS = {
     "none": [],
     "lines": ["--generate-line-info"],
@@ -40,7 +43,7 @@ class CompilerJob(NamedTuple):
 
     def options(self) -> list[str]:
         """As NVIDIA's compilers spell it."""
-        return [f"--gpu-architecture={self.architecture}", *_DETAIL_OPTIONS[self.detail]]
+        return [f"--gpu-architecture={self.architecture}", *_DETAIL_OPTIONS[self.detail], *_SIGNED_CHAR]
 
 
 class CompilerOutput(NamedTuple):

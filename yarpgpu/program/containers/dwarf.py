@@ -123,6 +123,9 @@ def type_of(owner: Any, reach: _Reach | None = None) -> CType:
     if tag == "subroutine_type":
         return CType("function", "void")
     known = cxx.built_in(name)
+    # On Windows, NVIDIA's compilers give `long` 32 bits.
+    if known and known.dtype in ("int64", "uint64") and size and 2 * size == known.size:
+        return replace(known, size=size, dtype=known.dtype.replace("64", "32"))
     if known and size in (None, known.size):
         return known
     fields = _fields(entry, reach) if size and tag in ("structure_type", "class_type", "union_type") else None

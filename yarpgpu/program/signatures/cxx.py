@@ -11,7 +11,7 @@ from yarpgpu.contract import CType, Parameter
 
 VOID = CType("void", "void")
 
-# `long` is as on Linux. `char` is signed on x86 and unsigned on ARM, so checks go by its spelling.
+# `long` is as on Linux, unless a debug build says otherwise. Our builds make `char` signed on ARM too.
 _SCALARS = {
     "bool": "bool", "char": "int8", "signed char": "int8", "unsigned char": "uint8",
     "short": "int16", "unsigned short": "uint16", "int": "int32", "unsigned int": "uint32",
