@@ -61,6 +61,8 @@ def objection(config: Property) -> str:
         return f"{describe(device)} is no GPU"
     if device.address_bits < 64:
         return f"{describe(device)} has no 64-bit addresses"
+    if device.max_work_group_size < 256:
+        return f"{describe(device)} lacks the blocks of 256 threads that the camera kit needs"
     return "" if features(device).denormals else f"{describe(device)} lacks denormals, so its floats are slow"
 
 

@@ -75,6 +75,7 @@ class Queues:
         self._aside = cl.CommandQueue(context)
         """A queue for work that need not wait for kernels."""
         self._is_timed = False
+        self._is_rusticl = context.devices[0].platform.name == "rusticl"
         self._beside: set[Any] = set()
         """The other queues that may have work."""
         self._copies: deque[Any] = deque()
@@ -168,6 +169,9 @@ class Queues:
         return event
 
     def finish(self) -> None:
+        if self._is_rusticl:  # In Mesa 22, `finish` waits only for commands that were not yet flushed.
+            for queue in (self.main, *self._beside):
+                cl.enqueue_marker(queue)
         self.main.finish()
         while self._beside:
             self._beside.pop().finish()

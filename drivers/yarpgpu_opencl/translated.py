@@ -35,10 +35,10 @@ from yarpgpu_opencl.translate.host import (
     KERNEL,
     READ_ONLY,
     SLOT_BYTES,
+    SPACES,
     Stop,
     Translation,
 )
-from yarpgpu_opencl.translate.variables import SPACES, place_variables
 
 if TYPE_CHECKING:
     from yarpgpu.ptx.syntax import Module
@@ -48,7 +48,8 @@ _STATUS_WORDS = 7
 
 class PtxModule:
     def __init__(self, code: Code, queues: Queues, allocate: Callable[[int], ClBuffer]) -> None:
-        from yarpgpu.ptx.parser import parse
+        from yarpgpu.ptx.parser import parse  # `(device auto)` imports this file at every start.
+        from yarpgpu_opencl.translate.variables import place_variables
 
         self.code = code
         self.syntax: Module = parse(code.data.decode(errors="replace"), code.name)

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,8 @@ CONFIGS = [
     pytest.param("(device opencl) (platform pocl)", id="pocl", marks=pytest.mark.needs("opencl")),
     pytest.param("(device opencl) (platform nvidia)", id="nvidia", marks=pytest.mark.gpu),
 ]
+if platform := os.environ.get("OPENCL_PLATFORM"):  # A part of another's name, to test in PoCL's place.
+    CONFIGS[0] = pytest.param(f"(device opencl) (platform {platform})", id="pocl")
 
 
 @pytest.fixture(scope="session", params=CONFIGS)

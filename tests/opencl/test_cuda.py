@@ -15,6 +15,7 @@ from yarpgpu.program import compilers
 from yarpgpu.program.files import SHIPPED, shipped_names
 from yarpgpu.program.load import build
 from yarpgpu_opencl import choice
+from yarpgpu_opencl.memory import Queues
 from yarpgpu_opencl.translate.host import Features
 
 SOURCE = r"""
@@ -126,6 +127,22 @@ def test_a_shipped_cubin_needs_no_compiler(opencl, no_compiler, name):
             args = (41, 23) if name in ("resize", "letterbox") else None
             expected = cpu.execute(cpu.load(name), *images, args=args)
             np.testing.assert_array_equal(opencl.execute(ours, *images, args=args), expected)
+
+
+@pytest.mark.thorough
+def test_a_device_with_memory_of_its_own(opencl_config, program, monkeypatch):
+    """It gets a GPU's tiles, and its twin reports through a copy."""
+    monkeypatch.setattr(Queues, "works_in_place", lambda self: False)
+    with yarpgpu.open(opencl_config) as device:
+        assert (
+            run(device, "equalize", kind := CASES["equalize"].kinds[0], SIZES[0])
+            == HASHES[f"equalize {kind} 96"]
+        )
+        with pytest.raises(KernelFault, match="offset 12 of x"):
+            device.compile(SOURCE)["checked"](np.int32([1, 0, 1]), grid=1, block=4)
+        with pytest.raises(KernelFault, match="assertion"):
+            device.compile(SOURCE)["checked"](device.array([-1], np.int32), grid=1, block=1)
+            device.event().wait()
 
 
 def _shares():

@@ -1,7 +1,5 @@
 """The shipped programs, the examples and the commands, on OpenCL."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -10,7 +8,6 @@ import add
 import mandelbrot
 import yarpgpu
 from examples import references
-from yarpgpu import progs
 from yarpgpu.cli import inspect, run
 from yarpgpu.program.files import shipped_names
 
@@ -50,9 +47,11 @@ def test_the_mandelbrot_example(opencl):
     assert close.mean() > 0.998  # At the set's edge, the last bit of a product decides.
 
 
-def test_inspect(opencl_config):
-    path = str(Path(progs.__file__).with_name("threshold.cl"))
-    for arguments in ([path], ["threshold", "--device", opencl_config]):
+def test_inspect(opencl_config, tmp_path):
+    path = tmp_path / "threshold.cl"
+    path.write_text("""#pragma yarpgpu default_args 128
+        kernel void FragmentProgram(int level, int w, int h, global const uchar* in, global uchar* out) {}""")
+    for arguments in ([str(path)], [str(path), "--device", opencl_config]):
         result = CliRunner().invoke(inspect.command, arguments, catch_exceptions=False)
         assert "OpenCL C source" in result.output and 'default_args = "128"' in result.output
         assert "FragmentProgram(int level, int w, int h, const uchar* in, uchar* out)" in result.output

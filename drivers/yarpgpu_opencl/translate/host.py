@@ -13,6 +13,8 @@ READ_ONLY = "READ_ONLY"
 """A macro that the host defines: as `restrict` unless a written array overlaps another."""
 KEEP_ORDER = "KEEP_ORDER"
 """A macro that the host defines: a statement after each store, for compilers that would move the store."""
+SPACES = "const", "global"
+"""A module has one buffer for its variables in each."""
 SLOT_BYTES, FLAG_BYTES = 16, 32
 """The local memory in which threads meet: this much for each thread of whole warps, and for the block."""
 

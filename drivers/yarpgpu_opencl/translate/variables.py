@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from yarpgpu.ptx.syntax import TYPE_BITS, Float, Integer, Module, Operand, Symbol, Variable, lay_out
-
-SPACES = "const", "global"
+from yarpgpu_opencl.translate.host import SPACES
 
 
 class Placed(NamedTuple):

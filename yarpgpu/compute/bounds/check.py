@@ -59,6 +59,7 @@ class Check:
             twin = self._twin(tuple(sorted(arrays)), 0)
             if twin and twin.most_threads < prod(shape[1]):  # A twin needs more registers than its kernel.
                 twin = self._twin(tuple(sorted(arrays)), prod(shape[1]))
+                twin = twin if twin and twin.most_threads >= prod(shape[1]) else None
             if len(self._trials) >= MOST_PROOFS:
                 self._trials.clear()
             limits = twin.twin.pack(twin.number, extents) if twin else b""
