@@ -91,6 +91,7 @@ def features(device: Any) -> Features:
         division=bool(floats & kinds.CORRECTLY_ROUNDED_DIVIDE_SQRT),
         wide_atomics="cl_khr_int64_base_atomics" in extensions,
         fences=fence_options(device) is not None,
+        branching_barriers=not is_pocl(device),  # PoCL 7.1 loses values at the join after such a branch.
     )
 
 
@@ -98,6 +99,8 @@ def fence_options(device: Any) -> str | None:
     """The build options with which a fence holds for the whole device, or None if none does."""
     if is_cpu(device):
         return "-DON_A_CPU"
+    if is_nvidia(device):
+        return "-DON_NVIDIA"
     if device.version.startswith("OpenCL 3"):
         return "-cl-std=CL3.0" if device.atomic_fence_capabilities & _DEVICE_SCOPE else None
     return "-cl-std=CL2.0" if device.opencl_c_version.startswith("OpenCL C 2") else None

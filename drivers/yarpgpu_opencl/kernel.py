@@ -186,7 +186,7 @@ def enqueue(queues: Queues, kernel: Any, grid: Dim3, block: Dim3, values: Sequen
             kernel.set_arg(index, value)
     threads = grid[0] * block[0], grid[1] * block[1], grid[2] * block[2]
     axes = 3 if threads[2] > 1 else 2 if threads[1] > 1 else 1
-    cl.enqueue_nd_range_kernel(queues.main, kernel, threads[:axes], block[:axes])
+    queues.keep(queues.main, cl.enqueue_nd_range_kernel(queues.main, kernel, threads[:axes], block[:axes]))
 
 
 def _overlap_in_part(first: Span, second: Span) -> bool:

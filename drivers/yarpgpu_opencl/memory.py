@@ -12,7 +12,7 @@ import numpy as np
 from yarpgpu.driver import Bytes, Span
 from yarpgpu_opencl import cl
 
-_FEW = 4  # A query takes time, so this many copies are kept before the first.
+_FEW = 4  # A query takes time, so this many events are kept before the first.
 _FIRST_ADDRESS = 0x59C1_7A3E_0000_0000  # Other data is unlikely to look like it.
 
 
@@ -78,8 +78,8 @@ class Queues:
         self._is_rusticl = context.devices[0].platform.name == "rusticl"
         self._beside: set[Any] = set()
         """The other queues that may have work."""
-        self._copies: deque[Any] = deque()
-        """The events of host copies under way. They are kept, since dropping one waits for its copy."""
+        self._pending: deque[Any] = deque()
+        """The events of launches and host copies that have not ended well. Dropping a copy's waits for it."""
 
     def works_in_place(self) -> bool:
         """Whether a buffer over host memory is that memory. OpenCL would allow it to be a copy."""
@@ -111,7 +111,7 @@ class Queues:
         handle, offset = destination.buffer.handle, destination.offset
         event = cl._cl._enqueue_write_buffer(queue, handle, source, offset, waits, False)
         queue.flush()  # So that the bytes cross the bus while Python prepares the launch.
-        return self._keep(queue, event)
+        return self.keep(queue, event)
 
     def download(self, queue: Any, destination: Bytes, source: Span, after: Any = None) -> Any:
         waits = None if after is None else [after]
@@ -119,7 +119,7 @@ class Queues:
             return cl.enqueue_marker(queue, wait_for=waits)
         handle, offset = source.buffer.handle, source.offset
         event = cl._cl._enqueue_read_buffer(queue, handle, destination, offset, waits, False)
-        return self._keep(queue, event)
+        return self.keep(queue, event)
 
     def copy(self, destination: Span, source: Span) -> None:
         if source.nbytes:
@@ -175,15 +175,19 @@ class Queues:
         self.main.finish()
         while self._beside:
             self._beside.pop().finish()
-        self._copies.clear()
+        events = list(self._pending)
+        self._pending.clear()
+        if events:
+            cl.wait_for_events(events)  # `finish` may pass over a command that failed.
 
-    def _keep(self, queue: Any, event: Any) -> Any:
-        copies = self._copies
-        copies.append(event)
+    def keep(self, queue: Any, event: Any) -> Any:
+        pending = self._pending
+        pending.append(event)
         if queue is not self.main:
             self._beside.add(queue)
         while (
-            len(copies) > _FEW and copies[0].command_execution_status == cl.command_execution_status.COMPLETE
+            len(pending) > _FEW
+            and pending[0].command_execution_status == cl.command_execution_status.COMPLETE
         ):
-            copies.popleft()
+            pending.popleft()
         return event

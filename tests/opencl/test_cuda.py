@@ -2,9 +2,11 @@
 
 import itertools
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
+from cpu import test_barriers
 from vision.kit_cases import CASES, tiled_as
 from vision.test_operations import HASHES, SIZES, TILINGS, run
 
@@ -143,6 +145,16 @@ def test_a_device_with_memory_of_its_own(opencl_config, program, monkeypatch):
         with pytest.raises(KernelFault, match="assertion"):
             device.compile(SOURCE)["checked"](device.array([-1], np.int32), grid=1, block=1)
             device.event().wait()
+
+
+def test_barriers_in_a_loop_as_a_gpu_gets_them(opencl_config, program, monkeypatch):
+    """PoCL usually gets rounds instead."""
+    features = choice.features
+    monkeypatch.setattr(choice, "features", lambda device: features(device)._replace(branching_barriers=True))
+    with yarpgpu.open(f"{opencl_config} (check off)") as device:
+        test_barriers.test_in_a_loop(
+            device.load(Path(test_barriers.__file__).with_name("kernels") / "barriers.cu")
+        )
 
 
 def _shares():

@@ -14,7 +14,7 @@ from yarpgpu_opencl import choice
 from yarpgpu_opencl.translate.host import Features
 from yarpgpu_opencl.translate.writer import translate
 
-BARE = Features(doubles=False, denormals=False, division=False, wide_atomics=False, fences=False)
+BARE = Features(*[False] * len(Features._fields))
 SHARES = 100
 
 

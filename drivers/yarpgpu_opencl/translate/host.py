@@ -30,6 +30,8 @@ class Features(NamedTuple):
     wide_atomics: bool
     fences: bool
     """A fence can order accesses for the whole device."""
+    branching_barriers: bool
+    """A barrier may lie behind a branch that all threads take alike."""
 
 
 class Stop(NamedTuple):

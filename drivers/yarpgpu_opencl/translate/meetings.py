@@ -18,6 +18,7 @@ from yarpgpu.ptx.blocks import JUMPS, Blocks
 from yarpgpu.ptx.graphs import reachable
 from yarpgpu.ptx.operands import names_in, results, sources, spaces
 from yarpgpu.ptx.syntax import Function, Instruction, Label, Register, Symbol
+from yarpgpu_opencl.translate.host import Features
 from yarpgpu_opencl.translate.loops import Loops
 
 BLOCK, WARP, STEP, POLL = "AT_BARRIER", "AT_WARP_OPERATION", "AT_STEP", "AT_POLL"
@@ -39,7 +40,9 @@ class Meetings(NamedTuple):
     """The rank of each edge back to a loop's start at which lanes wait for the rest of their warp."""
 
 
-def find_meetings(flat: Function, blocks: Blocks, loops: Loops, accesses: Sequence[Access]) -> Meetings:
+def find_meetings(
+    flat: Function, blocks: Blocks, loops: Loops, accesses: Sequence[Access], device: Features
+) -> Meetings:
     body = {at: each for at, each in enumerate(flat.body or ()) if isinstance(each, Instruction)}
     kinds = {at: kind for at, each in body.items() if (kind := _kind(each))}
     watched = [a for a in accesses if _WATCHFUL.intersection(body[a.position].modifiers)]
@@ -73,6 +76,8 @@ def find_meetings(flat: Function, blocks: Blocks, loops: Loops, accesses: Sequen
         blocks.block_of[at] in varying or any(name in varying for name in names_in((body[at].guard,)))
         for at in kinds
     )
+    if not device.branching_barriers:
+        is_uniform &= not any(blocks.deciders[blocks.block_of[at]] or body[at].guard for at in kinds)
     return Meetings(kinds, is_uniform, ranks, turns)
 
 

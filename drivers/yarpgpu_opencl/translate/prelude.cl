@@ -16,9 +16,11 @@
 #define LOCAL_WINDOW 0x7ff2000000000000ul
 #define IS_IN(window, address) ((address) - (window) + (1ul << 32) < 1ul << 33)
 
-// OpenCL C 1.2 has no fence beyond the work-group. A CPU's compiler has the processor's own.
+// OpenCL C 1.2 has no fence beyond the work-group. The compilers of CPUs and of NVIDIA have their own.
 #if defined(ON_A_CPU)
 #define DEVICE_FENCE __sync_synchronize()
+#elif defined(ON_NVIDIA)
+#define DEVICE_FENCE __asm__ volatile("membar.gl;" ::: "memory")
 #elif __OPENCL_C_VERSION__ == 200 || defined(__opencl_c_atomic_order_seq_cst)
 #define DEVICE_FENCE atomic_work_item_fence(ALL_MEMORY, memory_order_seq_cst, memory_scope_device)
 #else
@@ -33,5 +35,6 @@ ANY_COUNT(uchar) ANY_COUNT(ushort) ANY_COUNT(uint) ANY_COUNT(ulong)
 INLINE void stop(__global uint* status, uint number)
 {
     if (atomic_cmpxchg(status, 0, number)) return;
-    for (int axis = 0; axis < 3; axis++) status[1 + axis] = get_local_id(axis), status[4 + axis] = get_group_id(axis);
+    status[1] = get_local_id(0), status[2] = get_local_id(1), status[3] = get_local_id(2);
+    status[4] = get_group_id(0), status[5] = get_group_id(1), status[6] = get_group_id(2);
 }

@@ -1,8 +1,8 @@
 """Writes one kernel as OpenCL C, with registers as variables and branches as `goto`.
 
-The passes, in order: `flatten` inlines calls, `with_frames` turns the rest into jumps, `_with_plain_ends`
-tidies the control flow, `accesses` finds each address's owner, `Places` lays out memory, `Loops` gives each
-loop one way in, and `find_meetings` says how the threads wait for one another.
+The passes, in order: `flatten` inlines calls, `with_frames` turns the rest into jumps, two small ones here
+tidy up, `accesses` finds each address's owner, `Places` lays out memory, `Loops` gives each loop one way in,
+and `find_meetings` says how the threads wait for one another.
 """
 
 from __future__ import annotations
@@ -33,6 +33,7 @@ from yarpgpu_opencl.translate.registers import Registers
 from yarpgpu_opencl.translate.together import Together
 
 _HINTS = {"nanosleep", "prefetch", "prefetchu", "pmevent"}
+_FENCED_SWAP = {"cas", "acquire", "sys"}
 _JOINS = {"and": "&", "or": "|", "xor": "^"}
 _FAMILIES = {
     **dict.fromkeys(("tex", "tld4", "txq", "suld", "sust", "suq"), "a texture or a surface"),
@@ -60,8 +61,25 @@ def translate(module: Module, symbol: str, pointers: Collection[int], device: Fe
 
     Raises a ProgramError that names what the kernel uses, if that has no translation.
     """
-    flat = _with_plain_ends(with_frames(module, flatten(module, module.functions[symbol])))
+    flat = with_frames(module, flatten(module, module.functions[symbol]))
+    flat = _with_relaxed_swaps(_with_plain_ends(flat))
     return _Writer(module, flat, pointers, device).write()
+
+
+def _with_relaxed_swaps(flat: Function) -> Function:
+    """CUDA's `atomicCAS` orders nothing, but LLVM gives it fences that not every device has."""
+    body: list[Instruction | Label] = []
+    fence = None
+    for each in flat.body or ():
+        if isinstance(each, Instruction) and fence is not None and _FENCED_SWAP.issubset(each.modifiers):
+            del body[fence]
+            each = replace(each, modifiers=tuple(word for word in each.modifiers if word != "acquire"))
+        if isinstance(each, Label) or each.opcode in ("atom", "st", "membar", *JUMPS):
+            fence = None
+        elif each.spelling == "fence.sc.sys":
+            fence = len(body)
+        body.append(each)
+    return replace(flat, body=body)
 
 
 def _with_plain_ends(flat: Function) -> Function:
@@ -95,7 +113,7 @@ class _Writer:
         self.report = self.body.index(Label(REPORTING)) if REPORTING in self.labels else len(self.body)
         ordered = [each for each in found if each.position < self.report and STOPPED not in each.roots]
         self.loops = Loops(self.blocks)
-        self.meetings = find_meetings(flat, self.blocks, self.loops, ordered)
+        self.meetings = find_meetings(flat, self.blocks, self.loops, ordered, device)
         self.registers = Registers(self.value_of)
         self.together = Together(self.meetings, self.blocks, self.loops, self.registers)
         self.memory = memory.Memory(self.places, self.registers, device)
