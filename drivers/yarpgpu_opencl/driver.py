@@ -121,6 +121,8 @@ class OpenCLDriver(
             self._queues.finish()
         # A caller may keep its programs, and each would keep the context, with its threads and GPU memory.
         for each in (*self._code, self._compiler):
+            if isinstance(each, PtxModule):
+                self.unload(each)
             vars(each).clear()
         del self._queues, self._compiler, self._context
 
@@ -199,6 +201,8 @@ class OpenCLDriver(
 
     def unload(self, module: ClModule | PtxModule) -> None:
         """pyopencl releases a program with the last reference to it."""
+        for buffer in module.buffers.values() if isinstance(module, PtxModule) else ():
+            self.free(buffer)
 
     @_checked
     def kernel(self, module: ClModule | PtxModule, info: KernelInfo) -> ClKernel | PtxKernel:

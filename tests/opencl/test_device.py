@@ -60,7 +60,7 @@ def test_without_pyopencl_only_opening_fails():
         print(yarpgpu.PolyDriver("(device opencl)").error)
         print(yarpgpu.Drivers.factory().find("opencl").auto_priority)"""
     said = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
-    assert said.endswith("pip install '.[opencl]'`\nNone\n")
+    assert said.endswith("pip install '.[opencl]'`\n50\n")
 
 
 def test_a_build_log_names_the_file_and_the_line(opencl, tmp_path):

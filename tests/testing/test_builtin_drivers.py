@@ -7,6 +7,7 @@ import pytest
 
 import yarpgpu
 from yarpgpu.driver import Driver
+from yarpgpu.program.files import SHIPPED
 from yarpgpu.testing import DriverConformance
 from yarpgpu.testing.rig import eventually
 
@@ -96,7 +97,8 @@ def test_a_closed_opencl_device_lets_go_of_its_context():
         if holder.error:
             pytest.skip(str(holder.error))
         gpu, context = holder.view(yarpgpu.IGPUDevice), holder.view(Driver)._context
-        bw, frame = gpu.load("bw"), gpu.zeros((4, 4, 3), np.uint8)
-        gpu.execute(bw, frame)
-    # The device, the program and the array are still referred to.
+        programs, frame = [gpu.load("bw"), gpu.load(SHIPPED / "bw.cubin")], gpu.zeros((4, 4, 3), np.uint8)
+        for program in programs:
+            gpu.execute(program, frame)
+    # The device, the programs and the array are still referred to.
     assert eventually(lambda: context.reference_count == 1, 10), context.reference_count
