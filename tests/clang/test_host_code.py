@@ -70,6 +70,18 @@ def test_headers_for_the_host_are_no_obstacle(alone, header):
     assert doubles(alone.compile(f"#include <{header}>\n{kernel}")["twice"])
 
 
+def test_a_table_of_host_functions_and_an_unused_helper_are_no_obstacle(device):
+    text = """#include <curand_kernel.h>
+        template <int N> void run(float*) {}
+        static void (*const table[])(float*) = {run<1>, run<2>};
+        inline __device__ float noise(curandState* state) { return curand_uniform(state); }
+    """
+    with pytest.warns(UserWarning, match="without curand_kernel.h"):
+        assert doubles(device.compile(text + KERNEL)["twice"])
+    with pytest.raises(ProgramError, match=r"curand_uniform.* is called(.|\n)*\(compiler nvrtc\)"):
+        device.compile(text + "__global__ void k(curandState* s, float* x) { *x = noise(s); }")
+
+
 def test_a_launch_instantiates_its_template(device):
     program = device.compile("""#include <cuda.h>
         template <class T> __global__ void twice(T* x) { x[threadIdx.x] *= 2; }
@@ -118,7 +130,10 @@ def test_the_standard_library_serves_host_and_device(device):
             unsigned lane, width;
             asm volatile("mov.u32 %0, %laneid;" "mov.u32 %1, %%ntid.x;" : "=r"(lane), "=r"(width));
             #pragma unroll 2  // Before no loop.
-            x[lane] *= width / 2;
+            x[lane] *= width / 4;
+            #define UNROLLED #pragma unroll
+            UNROLLED
+            for (int i = 0; i < 1; i++) x[lane] *= 2;
         }""",
         """struct Sum { float v = 0; };
         __global__ void twice(float* x) {

@@ -19,11 +19,17 @@ from yarpgpu.program.sources.source import Source
 _MOST_ROUNDS = 64
 _RUNTIME = "#include <cuda_runtime.h>\n"
 _STANDARD = "".join(f"#include <{name}>\n" for name in ("algorithm", "cmath", "limits", "type_traits"))
+# Only declared, for the sake of a project's helpers that these kernels never call.
+_CURAND = "typedef struct curandStateXORWOW curandState, curandState_t;\n" + "".join(
+    f"template <class... Any> __device__ float curand_{name}(Any...);\n"
+    for name in ("init", "uniform", "normal")
+)
 # What to put before the source when Clang says this of code that nvcc takes.
 _REMEDIES = {
     "undeclared|unknown|no (?:member|type|template) named|no matching": _RUNTIME,
     # Absent headers, such as cuBLAS's, bring these in.
     r"(?:undeclared|unknown) .*'(?:__half|half2?'|__nv_bfloat16)": "#include <cuda_bf16.h>\n",
+    "(?:undeclared|unknown) .*'curand(?:State|_[ilnu])": _CURAND,
     "restrict requires a pointer": "#define __restrict__\n",
     # To Clang, a specialisation or a definition must be marked exactly as its declaration is.
     f"target attributes do not match|cannot overload|{UNMARKED_METHOD}": (

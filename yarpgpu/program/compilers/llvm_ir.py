@@ -35,7 +35,10 @@ class Module:
         self._text = text
         self._nodes = {number: (kind, body) for number, kind, body in _NODE.findall(text)}
         kernels = {symbol: _Entry(self._nodes, number) for symbol, number in _KERNEL.findall(text)}
-        variables = {found[1]: _Entry(self._nodes, found[5]).at("var") for found in _VARIABLE.finditer(text)}
+        # Clang also makes a device variable of a constant table of the host's functions.
+        undefined = set(re.findall(r"(?m)^declare [^@\n]*@([\w$]+)", text))
+        ours = (v for v in _VARIABLE.finditer(text) if undefined.isdisjoint(re.findall(r"@([\w$]+)", v[4])))
+        variables = {found[1]: _Entry(self._nodes, found[5]).at("var") for found in ours}
         self._variables = {symbol: entry for symbol, entry in variables.items() if _is_users(symbol, entry)}
         self._renamed = {symbol: _without_static(symbol) for symbol in (*kernels, *self._variables)}
         self.definitions = {self._renamed[s]: entry for s, entry in (kernels | self._variables).items()}

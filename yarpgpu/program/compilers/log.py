@@ -73,10 +73,8 @@ def failure(name: str, refusals: Sequence[Refusal]) -> ProgramError:
     refusals = list({each.compiler: each for each in refusals}.values())  # A second attempt got further.
     best = min(refusals, key=Refusal.distance)
     found = complaints(best.log)
-    if not found:
-        logs = (f"{name} does not compile with {each.compiler}:\n{_short(each.log, 20)}" for each in refusals)
-        return ProgramError("\n".join(dict.fromkeys(logs)))
-    lines = [f"{name} does not compile with {best.compiler}:"]
+    logs = (f"{name} does not compile with {each.compiler}:\n{_short(each.log, 20)}" for each in refusals)
+    lines = [f"{name} does not compile with {best.compiler}:"] if found else list(dict.fromkeys(logs))
     lines += [_short(each.text, _MOST_LINES) for each in found[:_MOST_ERRORS]]
     if len(found) > _MOST_ERRORS:
         lines.append(f"There are {len(found)} errors in all.")
@@ -85,13 +83,13 @@ def failure(name: str, refusals: Sequence[Refusal]) -> ProgramError:
             f"Not found: {listed(absent)}. "
             "For a header of your own, give its folder in include_dirs, or with -I."
         )
-    if re.search(r"\btexture *<", found[0].text):
+    if found and re.search(r"\btexture *<", found[0].text):
         lines.append("CUDA 12 removed texture references. Give the kernel a cudaTextureObject_t parameter.")
     tried = {each.compiler for each in refusals}
     lacks_library = re.search(r"(?m)^(?:cub|thrust|cuda|curand|cooperative_groups|nv)[/_]", "\n".join(absent))
     if tried == {"Clang"} and (lacks_library or "namespace 'cub'" in best.log):
         lines.append("NVIDIA's own libraries need (compiler nvrtc), and `pip install 'yarpgpu[cu13]'`.")
-    if "Clang" not in tried and best.compiler == "NVRTC" and best.distance()[0]:
+    if found and "Clang" not in tried and best.compiler == "NVRTC" and best.distance()[0]:
         lines.append("NVRTC has few standard headers. Clang has them all: `pip install 'yarpgpu[clang]'`.")
     return ProgramError("\n".join(lines))
 

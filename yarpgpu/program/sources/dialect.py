@@ -28,6 +28,11 @@ def _join_chevrons(text: str) -> str:
     return _LAUNCH.sub(joined, text)
 
 
+def _respell_pragmas(text: str) -> str:
+    """nvcc preprocesses twice, so a macro may stand for a #pragma."""
+    return re.sub(r"(#[ \t]*define[ \t]+\w+[ \t]+)#pragma (unroll[ \w]*)", r'\1_Pragma("\2")', text)
+
+
 def _escape_registers(text: str) -> str:
     """Beside operands, `%laneid` needs a second percent sign."""
     return _ASSEMBLY.sub(lambda found: re.sub(r"%%|%(?=[A-Za-z_])", "%%", found[0]), text)
@@ -62,7 +67,7 @@ def _mark_definition(text: str, at: int) -> str:
 
 
 EVERYWHERE: dict[str, Callable[[str], str]] = {
-    "expected expression": _join_chevrons,
+    "expected expression": lambda text: _join_chevrons(_respell_pragmas(text)),
     "invalid % escape": _escape_registers,
 }
 """By Clang's message. These go over all files, since the cause may be in a macro."""
