@@ -15,7 +15,7 @@ import click
 from yarpgpu.cli.common.signals import Terminated
 from yarpgpu.errors import Error
 
-_COMMANDS = ["build", "devices", "inspect", "run", "serve"]
+_COMMANDS = ["build", "check", "devices", "inspect", "run", "serve"]
 _log = logging.getLogger("yarpgpu")
 
 

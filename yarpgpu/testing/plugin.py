@@ -1,4 +1,4 @@
-"""The pytest plugin, with the fixture `gpu`.
+"""The pytest plugin, with the fixtures `gpu` and `checked_gpu`.
 
 pytest loads it for every project where yarpgpu is installed. So it imports nothing until a test asks for the
 fixture, and keeps to hooks that old versions of pytest have.
@@ -31,6 +31,18 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help=f"{meaning}; may be repeated (default: every device present)",
     )
     parser.addini("yarpgpu_devices", f"on each line, {meaning}", type="linelist")
+    meaning = "open every yarpgpu device with (check all), which finds races in CUDA kernels"
+    parser.getgroup("yarpgpu").addoption("--yarpgpu-check", action="store_true", help=meaning)
+    parser.addini("yarpgpu_check", meaning, type="bool")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    if _checks(config):
+        from yarpgpu.plugins.opening import CHECK
+
+        patch = pytest.MonkeyPatch()
+        patch.setenv(CHECK, "all")
+        config.add_cleanup(patch.undo)
 
 
 @pytest.hookimpl(trylast=True)
@@ -74,6 +86,13 @@ def gpu(_yarpgpu_config: str) -> Iterator[IGPUDevice]:
 
 
 @pytest.fixture
+def checked_gpu() -> Iterator[IGPUDevice]:
+    """A newly opened yarpgpu device with `(check all)`. A race in a kernel raises KernelFault."""
+    with yarpgpu.open("(check all)") as device:
+        yield device
+
+
+@pytest.fixture
 def _yarpgpu_config(request: pytest.FixtureRequest, _yarpgpu_absence: dict[str, str | None]) -> str:
     if not hasattr(request, "param"):
         pytest.fail("`gpu` runs a test once a device, so make it an argument of the test or a fixture", False)
@@ -95,7 +114,12 @@ def _yarpgpu_absence() -> dict[str, str | None]:
 
 
 def _chosen(config: pytest.Config) -> list[str]:
-    return list(config.getoption("yarpgpu_device") or config.getini("yarpgpu_devices"))
+    chosen = list(config.getoption("yarpgpu_device") or config.getini("yarpgpu_devices"))
+    return chosen or ["auto"] * _checks(config)
+
+
+def _checks(config: pytest.Config) -> bool:
+    return bool(config.getoption("yarpgpu_check") or config.getini("yarpgpu_check"))
 
 
 @functools.cache  # Cached, so that entry points are read once.

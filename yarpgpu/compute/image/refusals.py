@@ -53,7 +53,11 @@ def refuse_trouble(request: Request) -> str:
         f"{subject} {found.reason}, so execute cannot tell how to run it on {first}. "
         f"Say how it is meant; the nearest guess is {bind_line(request)}"
     )
-    if trouble == "overrun" and fragment.rehearser.outline and fragment.entry.session.checks:
+    session = fragment.entry.session
+    is_seen = (
+        session.checks if trouble == "overrun" else trouble == "launch" and session.capabilities.checks_races
+    )
+    if is_seen and fragment.rehearser.outline:
         return message
     raise ArgumentError(message)
 

@@ -67,7 +67,7 @@ class Plan(NamedTuple):
     trailing: list[Any] = []  # noqa: RUF012
     """For a kernel that needs them, each image's packed `ImageLayout`."""
     refusal: str = ""
-    """The error, if the rehearsal saw an overrun. The kernel is then launched only to get its fault."""
+    """The error, if the rehearsal saw an overrun or a race. The kernel is launched only to get its fault."""
     needs_out: bool = False
 
     @property
