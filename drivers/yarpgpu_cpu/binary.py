@@ -113,6 +113,8 @@ class MachineCode(NamedTuple):
     """A thread may wait for another."""
     factors: list[tuple[int, int]]
     """The offset and size of each parameter that sets how far apart the threads' addresses lie."""
+    needs_sample: bool = False
+    """Its warps may race in shared memory."""
     watched: Watched | None = None
 
 

@@ -20,7 +20,7 @@ from yarpgpu_cpu.analysis.roots import find_roots
 from yarpgpu_cpu.analysis.shapes import find_shapes
 from yarpgpu_cpu.analysis.storage import choose_storage
 from yarpgpu_cpu.binary import MachineCode, Variant
-from yarpgpu_cpu.checking.instrument import instrument
+from yarpgpu_cpu.checking.instrument import find_rivals, instrument
 from yarpgpu_cpu.dump import PassDump
 from yarpgpu_cpu.emit.kernel import emit
 from yarpgpu_cpu.plan import KernelPlan
@@ -74,10 +74,11 @@ PASSES = (
     Pass(find_barrier_order),
     # Fast forms of loads and stores, and a place for each value
     Pass(find_roots),
+    Pass(find_rivals, when=lambda plan: not plan.variant.watch),
     Pass(find_factors, when=_is_tuned),
     Pass(find_partial_sums, when=lambda plan: _is_tuned(plan) and plan.variant.distinct),
     Pass(merge_stores, when=_is_tuned),
-    Pass(group_loads, when=lambda plan: plan.variant.fast),
+    Pass(group_loads, when=lambda plan: plan.variant.fast and plan.variant.watch != "sample"),
     Pass(group_gathers, when=lambda plan: plan.variant.fast),
     Pass(narrow_lanes, when=lambda plan: plan.variant.fast),
     Pass(instrument, when=lambda plan: plan.variant.watch),
@@ -121,4 +122,5 @@ def compile_kernel(module: Module, variant: Variant, dump_folder: str = "") -> M
     )
     if dump:
         dump.write_llvm(text)
-    return described._replace(watched=plan.watched, code=jit.compile_object(text))
+    code = jit.compile_object(text, briefly=variant.watch == "sample")
+    return described._replace(code=code, needs_sample=plan.needs_sample, watched=plan.watched)

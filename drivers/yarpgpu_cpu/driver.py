@@ -50,7 +50,7 @@ from yarpgpu_cpu.runtime.textures import HEADER, blank_texture
 if TYPE_CHECKING:
     from yarpgpu.driver import Property
 
-_MAX_THREADS, _WARP = 1024, 32
+_MAX_THREADS = 1024
 _MAX_SHARED_BYTES = 227 << 10
 """As on an H100, so that what launches there launches here."""
 _REMEMBERED_LAUNCHES = 64
@@ -470,10 +470,8 @@ class CpuDriver(FullDriver):
     def _specialise(self, kernel: _CpuKernel, variant: Variant) -> tuple[LoadedKernel, WatchedKernel | None]:
         """The code to run and, if it is to be checked for races, the code that calls the checker."""
         plain = None if self._unset else kernel.module.specialise(variant)
-        if plain:
-            has_shared = any(window.space == "shared" for window in plain.binary.windows)
-            if self._check == "off" or not has_shared or math.prod(variant.block) <= _WARP:
-                return plain, None
+        if plain and (self._check == "off" or not plain.binary.needs_sample):
+            return plain, None
         native_checker()
         watched = kernel.module.specialise(variant._replace(watch="sample" if plain else "all"))
         self._checker = self._checker or Checker(self._launch, self._unset)

@@ -136,10 +136,10 @@ def optimise(
     return module, machine
 
 
-def compile_object(text: str, target: tuple[str, str, str] | None = None) -> bytes:
+def compile_object(text: str, target: tuple[str, str, str] | None = None, *, briefly: bool = False) -> bytes:
     """A huge kernel is compiled by a child process, since nothing can interrupt LLVM in this one."""
     if not _is_huge(text):
-        return _assemble(*optimise(text, target))
+        return _assemble(*optimise(text, target, briefly=briefly))
     child = subprocess.run(
         [sys.executable, "-c", f"import {__name__} as jit; jit.serve()", *(target or host())],
         input=text.encode(),

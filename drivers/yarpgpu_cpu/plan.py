@@ -202,6 +202,7 @@ class KernelPlan:
     load_groups: dict[BasicBlock, list[LoadGroup]] = field(default_factory=dict)  # group_loads
     gathers: dict[Op, GatherGroup] = field(default_factory=dict)  # group_gathers
     narrowed: dict[Op, Narrowing] = field(default_factory=dict)  # narrow_lanes
+    needs_sample: bool = False  # find_rivals
     watched: Watched | None = None  # instrument
     lazy: dict[Atom, list[Var]] = field(default_factory=dict)  # choose_storage
     recomputed: set[Atom] = field(default_factory=set)  # choose_storage

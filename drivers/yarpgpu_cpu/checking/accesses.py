@@ -7,9 +7,10 @@ uses `volatile` both for flags and for warps in lockstep. So an instruction alon
 from __future__ import annotations
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
+from itertools import combinations
 from typing import NamedTuple
 
 from yarpgpu.ptx.graphs import reachable
@@ -114,25 +115,49 @@ class Accesses:
                 return True  # `__threadfence(); *lock = 0;`
         return has_flags and bool(op.detail.volatile)
 
-    def _alone(self) -> Iterable[Op]:
+    @cached_property
+    def _intervals(self) -> list[list[Op]]:
+        """The accesses that may happen between one barrier and the next."""
+        blocks = self._plan.kernel.blocks
+        if not self._plan.in_step:
+            return [list(self.memory)]
+        entries = [blocks[0], *(block.successors[0] for block in blocks if block.exit == "barrier")]
+        return [
+            [op for block in up_to_barriers([entry]) for op in block.ops if op in self.memory]
+            for entry in entries
+        ]
+
+    def _alone(self) -> set[Op]:
         """Loads of memory that nothing writes: in the whole kernel or, if shared, between their barriers."""
-        kernel = self._plan.kernel
-        writes: dict[BasicBlock, set[Memory]] = defaultdict(set)
-        for op, memory in self.memory.items():
-            if op.kind != "load":
-                writes[self._blocks[op]].add(memory)
-        anywhere = set[Memory]().union(*writes.values())
-        nearby: dict[BasicBlock, set[Memory]] = defaultdict(set)
-        entries = [kernel.blocks[0], *(b.successors[0] for b in kernel.blocks if b.exit == "barrier")]
-        for interval in (up_to_barriers([entry]) for entry in entries if self._plan.in_step):
-            written = set[Memory]().union(*(writes[block] for block in interval))
-            for block in interval:
-                nearby[block] |= written
-        for op, memory in self.memory.items():
-            is_confined = memory.space == "shared" and self._plan.in_step
-            rivals = nearby[self._blocks[op]] if is_confined else anywhere
-            if op.kind == "load" and not any(map(memory.may_meet, rivals)):
-                yield op
+
+        def beside_writes(ops: Collection[Op]) -> set[Op]:
+            written = {self.memory[op] for op in ops if op.kind != "load"}
+            return {op for op in ops if any(map(self.memory[op].may_meet, written))}
+
+        loads = {op for op in self.memory if op.kind == "load"}
+        loads -= {op for op in beside_writes(self.memory) if self.memory[op].space != "shared"}
+        return loads.difference(*map(beside_writes, self._intervals))
+
+    def warps_may_race(self) -> bool:
+        """False where no sample could find a race: as when one line fills a tile, and a barrier follows."""
+
+        def role(op: Op) -> object:
+            """Accesses with one role do not race, by the rules for a sample."""
+            if op in self.strong:
+                return "strong"
+            return self.line_of(op) if op.kind == "store" else op.kind
+
+        for ops in self._intervals:
+            shared = (op for op in ops if self.memory[op].space != "global" and op not in self.quiet)
+            pairs = combinations({(self.memory[op], role(op)) for op in shared}, 2)
+            if any(one.may_meet(other) and a != b for (one, a), (other, b) in pairs):
+                return True
+        return False
+
+    def line_of(self, op: Op) -> object:
+        """Equal for the accesses of one line of source."""
+        origin = self.located(op)
+        return origin.source if origin and has_line(origin) else origin
 
     def _peeks(self) -> Iterable[Op]:
         """Loads that only guess what an atomic will find, or that spare it, or that look at a flag."""

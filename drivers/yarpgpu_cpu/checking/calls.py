@@ -30,9 +30,6 @@ class WatchCall(NamedTuple):
             mask = b.op("and", mask, holds if self.only_if else b.invert(holds))
         elif self.event == Event.USE:
             mask = b.op("and", mask, m.compress(b.compare("ne", values.vector(op.args[0]), 0)))
-        if self.event == Event.BEGIN:
-            self._call(values, op, watcher, mask)
-            return
         is_heard = b.compare("eq", b.load(I8, b.offset(watcher, WatcherHead.muted.offset + self.number)), 0)
         with b.when(b.op("and", is_heard, b.compare("ne", mask, 0))), values.aside():
             self._put_operands(values, op)

@@ -15,7 +15,7 @@ from llvmlite.binding import add_symbol
 
 from yarpgpu.driver import CHECK_LOG, Argument, Bytes, Dim3, Error, KernelFault
 from yarpgpu_cpu import jit
-from yarpgpu_cpu.checking.layout import ARCHIVE, PAGE, PAGES, SITE_WORDS, Finding, LaunchHead, WatcherHead
+from yarpgpu_cpu.checking.layout import ARCHIVE, PAGE, PAGES, SITE_WORDS, SITES, Finding, LaunchHead, WatcherHead
 from yarpgpu_cpu.checking.reports import Report
 from yarpgpu_cpu.checking.unset import UnsetBytes
 from yarpgpu_cpu.runtime.layout import JOB_HEAD
@@ -28,6 +28,9 @@ _FEW_BLOCKS = 8
 """So many run one after another. Two host threads that make a race's accesses at one instant can miss it."""
 _EXACT_UP_TO = 8
 _MOST_SIZES = 256
+_MOST_SAMPLERS = 16
+"""A cooperative launch has a host thread for each block. In a sample, those past this number are deaf."""
+_DEAF = np.ones(WatcherHead.muted.offset + SITES, np.uint8)
 
 
 def _compile_library(archive: bytes) -> bytes:
@@ -170,13 +173,15 @@ class Checker:
         head.start, head.next_page = head.next_page, head.next_page + PAGE
         head.finding.problem = head.first_unset.problem = head.chunk = head.used = head.published = 0
         head.lock = 0  # A fork may have caught another thread with it.
-        if missing := max(0, pool.threads - len(self._watchers)):
-            nbytes = _call("watcher_bytes")
-            self._watchers += list(aligned(missing * nbytes, zeroed=True).reshape(missing, nbytes))
-        for worker, memory in zip(pool.workers, self._watchers, strict=False):
+        listeners = pool.threads if self._unset else min(pool.threads, _MOST_SAMPLERS)
+        while len(self._watchers) < listeners:
+            self._watchers.append(aligned(_call("watcher_bytes"), zeroed=True))
+        for worker, memory in zip(pool.workers, self._watchers[:listeners], strict=False):
             watcher = WatcherHead.from_buffer(memory.data)
             watcher.launch, watcher.scratch = ctypes.addressof(head), worker.scratch
             worker.watcher = ctypes.addressof(watcher)
+        for worker in pool.workers[listeners:]:
+            worker.watcher = address_of(_DEAF)
         if self._unset:
             buffers = [span.buffer for span in launch.pointers.values()]
             self._unset.drop_finished(buffers)

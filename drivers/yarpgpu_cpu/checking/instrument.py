@@ -6,6 +6,7 @@ A sample watches only what bears on races between warps in shared memory.
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from typing import Any
 
@@ -19,9 +20,15 @@ from yarpgpu_cpu.checking.calls import WatchCall
 from yarpgpu_cpu.checking.layout import SHUFFLES, SITES, Event, Flag
 from yarpgpu_cpu.checking.tickets import CLEAN, Tickets, is_shuffle
 from yarpgpu_cpu.graph import Atom, BasicBlock, Op, Var, predecessors
-from yarpgpu_cpu.plan import KernelPlan
+from yarpgpu_cpu.plan import WARP, KernelPlan
 
 _MOST_BARRIERS = 64
+
+
+def find_rivals(plan: KernelPlan) -> None:
+    """Pass: set `plan.needs_sample`. Most kernels then need no second compilation. Assumes the same."""
+    if math.prod(plan.variant.block) > WARP and any(w.space == "shared" for w in plan.kernel.windows):
+        plan.needs_sample = Accesses(plan).warps_may_race()
 
 
 def instrument(plan: KernelPlan) -> None:
@@ -41,8 +48,8 @@ class _Instrumenter:
         ops = list(plan.kernel.ops())
         self.has_warps = self.is_all and any(map(names_lanes, ops))
         # With an `mbarrier`, a copy ends in a way that the checker does not follow.
-        opcodes = set(map(opcode_of, ops))
-        self.copies = self.is_all and "cp" in opcodes and "mbarrier" not in opcodes
+        awaits = any(op.kind == "fence" and opcode_of(op) == "cp" for op in ops)
+        self.copies = self.is_all and awaits and "mbarrier" not in map(opcode_of, ops)
         self.barrier_bits: dict[Instruction, int] = {}
         self.passed: dict[BasicBlock, int] = defaultdict(int)
         """For each block, the barriers that lead to it and that it does not lead to."""
@@ -190,7 +197,7 @@ class _Instrumenter:
             shift=self.shifts[op],
             needs=sum(need << 2 * n for n, need in enumerate(accesses.needs(op))),
             barriers=0 if is_merged else self.passed[block],
-            number=self.number(origin.source if origin and has_line(origin) else origin),
+            number=self.number(accesses.line_of(op)),
         )
 
     def fence(self, op: Op) -> None:

@@ -95,7 +95,7 @@ class Report:
         one, other = self._finding.one, self._finding.other
         if one.block != other.block:
             return "blocks run in no order, so use atomics, a flag after __threadfence(), or two launches"
-        barrier = "__syncwarp()" if one.thread // _WARP == other.thread // _WARP else "__syncthreads()"
+        barrier = "barrier or __syncwarp()" if one.thread // _WARP == other.thread // _WARP else "__syncthreads()"
         return f"no {barrier} comes between the two"
 
     def _who(self, party: Party) -> str:

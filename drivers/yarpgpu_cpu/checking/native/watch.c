@@ -31,7 +31,7 @@ int yarpgpu_watch(Watcher* w, u32 number, u32 first, u32 mask, u64 block, u64* o
     const Call call = {&w->launch->sites[number], number, first, mask, operands}, *c = &call;
     if (c->site->event == BEGIN) return begin(w, block);
     if (!--w->patience) {
-        __builtin_memset(w->muted, FOR_BLOCK, w->launch->site_count);
+        __builtin_memset(w->muted + 1, FOR_BLOCK, w->launch->site_count - 1);  // The first is BEGIN.
         return !w->launch->lockstep;
     }
     switch (c->site->event) {
