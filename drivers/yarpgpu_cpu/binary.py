@@ -78,7 +78,6 @@ class WatchSite(NamedTuple):
     """A barrier's own bit; for a write, the bits of the barriers that it comes after."""
     number: int = 0
     """Equal for writes of one source line, for copies of one barrier, and for warp operations of one kind."""
-    serial: int = 0
     spelling: str = ""
     ptx_line: int = 0
     file: str | None = None

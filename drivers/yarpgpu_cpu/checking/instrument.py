@@ -1,6 +1,7 @@
 """Pass: put a "watch" operation, which calls the checker, beside all that threads do to or with one another.
 
-Assumes `find_roots`, and that stores have not been merged. Keeps SSA and the shapes. Sets `plan.watched`.
+Assumes `find_roots`, and that stores have not been merged: it does that itself, once it has seen them.
+Keeps SSA and the shapes. Sets `plan.watched`.
 A sample watches only what bears on races between warps in shared memory.
 """
 
@@ -17,10 +18,11 @@ from yarpgpu_cpu.analysis.meetings import names_lanes
 from yarpgpu_cpu.binary import Watched, WatchSite
 from yarpgpu_cpu.checking.accesses import Accesses, has_line, opcode_of
 from yarpgpu_cpu.checking.calls import WatchCall
-from yarpgpu_cpu.checking.layout import SHUFFLES, SITES, Event, Flag
+from yarpgpu_cpu.checking.layout import SHUFFLES, SITES, Event, Flag, Need
 from yarpgpu_cpu.checking.tickets import CLEAN, Tickets, is_shuffle
-from yarpgpu_cpu.graph import Atom, BasicBlock, Op, Var, predecessors
+from yarpgpu_cpu.graph import Atom, BasicBlock, Op, Var, predecessors, stored
 from yarpgpu_cpu.plan import WARP, KernelPlan
+from yarpgpu_cpu.transform.merge_stores import merge_stores
 
 _MOST_BARRIERS = 64
 
@@ -38,7 +40,7 @@ def instrument(plan: KernelPlan) -> None:
 class _Instrumenter:
     def __init__(self, plan: KernelPlan) -> None:
         self.plan, self.is_all = plan, plan.variant.watch == "all"
-        self.sites: dict[WatchSite, int] = {}
+        self.sites: list[WatchSite] = []
         self.numbers: dict[object, int] = {}
         self.accesses = accesses = Accesses(plan)
         self.has_acquires = any(op.results for op in accesses.strong)
@@ -56,6 +58,9 @@ class _Instrumenter:
         if self.is_all and not (plan.in_step and plan.all_arrive):
             self.find_passed_barriers()
         self.ops: list[Op] = []
+        self.stores = {tuple(op.args): op for op in ops if op.kind == "store"}
+        if self.is_all and plan.variant.fast:
+            merge_stores(plan)
 
     def is_sampled(self, op: Op) -> bool:
         if self.accesses.memory[op].space == "global":
@@ -94,7 +99,7 @@ class _Instrumenter:
                 f"{SITES:,} accesses and barriers. Unroll less, or open the device with (check off)."
             )
         interleaves = bool(self.plan.independent or self.plan.turns)
-        self.plan.watched = Watched(list(self.sites), interleaves, self.copies, self.has_warps)
+        self.plan.watched = Watched(self.sites, interleaves, self.copies, self.has_warps)
 
     def walk(self, block: BasicBlock) -> None:
         put_off: dict[Op, list[tuple[Op, Atom, bool]]] = defaultdict(list)
@@ -109,6 +114,8 @@ class _Instrumenter:
                     put_off[choice[0]].append((op, *choice[1:]))
                 else:
                     self.access(op, block)
+            elif op.kind == "stores":
+                self.merged([self.stores[tuple(args)] for args in stored(op)], block)
             elif op.kind == "fence" and self.is_all:
                 self.fence(op)
             elif names_lanes(op) and self.is_all:
@@ -155,14 +162,13 @@ class _Instrumenter:
         site = WatchSite(
             int(event),
             **{name: int(value) for name, value in facts.items()},
-            # One instruction may be several loads, of which one is muted.
-            serial=len(self.sites) if event == Event.READ else 0,
             spelling=origin.spelling if origin else "",
             ptx_line=origin.line if origin else 0,
             file=self.plan.module.files.get(source.file) if source else None,
             line=source.line if source else None,
         )
-        call = WatchCall(self.sites.setdefault(site, len(self.sites)), event, only_if, exchanged)
+        call = WatchCall(len(self.sites), event, only_if, exchanged)
+        self.sites.append(site)
         self.ops.append(Op("watch", [], list(args), call, origin))
         return self.ops[-1]
 
@@ -182,6 +188,8 @@ class _Instrumenter:
         flags = Flag.STRONG * is_strong | Flag.QUIET * (op in accesses.quiet)
         flags |= Flag.ROOTED * (op.args[0] in self.plan.certain_roots) | Flag.ORDERS * self.has_acquires
         flags |= Flag.ASYNC * (event == Event.WRITE and opcode_of(op) == "cp")
+        needs = accesses.needs(op)
+        flags |= Flag.PARTLY_USED * (event == Event.READ and Need.UNUSED in needs)
         # Two stores that a compiler has merged into one have no line. One of them may precede a `return`.
         is_merged = origin is not None and origin.source is not None and not has_line(origin)
         origin = accesses.located(op)
@@ -195,10 +203,23 @@ class _Instrumenter:
             size=op.detail.size,
             elements=op.detail.count,
             shift=self.shifts[op],
-            needs=sum(need << 2 * n for n, need in enumerate(accesses.needs(op))),
+            needs=sum(need << 2 * n for n, need in enumerate(needs)),
             barriers=0 if is_merged else self.passed[block],
             number=self.number(accesses.line_of(op)),
         )
+
+    def merged(self, parts: list[Op], block: BasicBlock) -> None:
+        """One call serves the channels of a pixel."""
+        start = len(self.ops)
+        for part in parts:
+            if part in self.watched:
+                self.access(part, block)
+        calls = self.ops[start:]
+        if len(calls) == len(parts) and all(c.detail.event == Event.WRITE and len(c.args) == 2 for c in calls):
+            site = self.sites[number := calls[0].detail.number]
+            self.sites[number] = site._replace(flags=site.flags | Flag.PARTS.value, elements=len(parts))
+            calls[0].args += (call.args[1] for call in calls[1:])
+            del self.ops[start + 1 :]
 
     def fence(self, op: Op) -> None:
         modifiers = op.origin.modifiers if op.origin else ()

@@ -35,6 +35,10 @@ class Flag(IntFlag):
     """The store of a `cp.async`."""
     ORDERS = 64
     """A strong write that some thread may read, or a warp operation that orders memory."""
+    PARTS = 128
+    """Several stores that were merged. Each element has a site of its own, and they follow this one."""
+    PARTLY_USED = 256
+    """A load of which some element is never used."""
 
 
 class Need(IntEnum):
@@ -60,7 +64,7 @@ class Finding(ctypes.Structure):
 
 
 class SlotShadow(ctypes.Structure):
-    _fields_: ClassVar[Any] = words("launch", "unset", "alias", ("_native", 8))
+    _fields_: ClassVar[Any] = words("launch", "unset", "alias", ("_native", 9))
 
 
 class LaunchHead(ctypes.Structure):

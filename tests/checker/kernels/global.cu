@@ -184,3 +184,17 @@ KERNEL(one_atomic_for_each_warp) {
     if (LANE == leader) first = atomicAdd(out, __popc(odd));
     out[1 + __shfl_sync(odd, first, leader) + __popc(odd & (1u << LANE) - 1)] = 1;
 }
+
+// 2 x 64: race in out
+KERNEL(rows_of_pixels_that_overlap) {
+    unsigned char* row = (unsigned char*)out + blockIdx.x * EITHER(191, 192);
+    row[3 * T] = 1;  // here
+    row[3 * T + 1] = 2;
+    row[3 * T + 2] = 3;  // here
+}
+
+// 2 x 64: race in out
+KERNEL(wide_store_over_narrow_loads) {
+    int v = ((short*)out)[I];  // here
+    if (blockIdx.x == 1) ((int4*)out)[EITHER(T, 64 + T)] = make_int4(v, 1, 2, 3);  // here
+}

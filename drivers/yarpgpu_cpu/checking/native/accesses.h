@@ -6,7 +6,7 @@
 //     plain write  race    race         race
 //     update       race    if plain
 
-enum { CALLS_AFTER_UNSET = 1 << 20, CELLS_AHEAD = 192 };
+enum { CALLS_AFTER_UNSET = 1 << 20 };
 
 // The memory that a call's lanes are in. Most calls need one.
 typedef struct {
@@ -15,7 +15,7 @@ typedef struct {
     Shadow* shadow;
     u64 skew;     // The first cell starts this many bytes before `start`.
     Stamp floor;  // Whatever is older comes before the present.
-    int is_shared;
+    int is_shared, has_flags;
 } Place;
 
 APART int open_shadow(Watcher* w, Shadow* s, const Region* region, u64 shift) {
@@ -24,7 +24,7 @@ APART int open_shadow(Watcher* w, Shadow* s, const Region* region, u64 shift) {
     if (s->launch != l->start) {
         s->base = IN_SLOT(region->start) & ~31ull, s->shift = shift;
         s->cells = (IN_SLOT(region->start) + region->readable - s->base - 1 >> shift) + 1;
-        s->writes = s->reads = s->updates = 0;
+        s->writes = s->reads = s->updates = 0, s->has_seconds = 0;
         POKE(s->launch, l->start);
     }
     unlock(l);
@@ -37,7 +37,7 @@ INLINE int find_place(Watcher* w, const Call* c, u64 address, Place* p) {
     const Site* site = c->site;
     u64 slot = address >> SLOT_SHIFT & SLOTS - 1, window = address >> WINDOW_SHIFT, total = site->size * site->count;
     const Region *region, *whole;
-    p->limit = 0, p->is_shared = !slot;
+    p->limit = 0, p->is_shared = !slot, p->has_flags = site->flags & ORDERS;
     if (!slot) {
         if (window >= l->last_window || l->windows[window].kind != SHARED) return 0;
         whole = region = &l->windows[window];
@@ -74,12 +74,18 @@ INLINE int distance(const Watcher* w, Stamp a, Stamp b) {
     return block_of(w, a) != block_of(w, b) ? 3 : apart >= 32 ? 2 : apart != 0;
 }
 
+INLINE void keep_second(const Place* p, Stamp* pair, Stamp new) {
+    if (!p->shadow->has_seconds) POKE(p->shadow->has_seconds, 1);
+    POKE(pair[p->shadow->cells], new);
+}
+
 // If any access of a kind races with a later one, then one of the two that lie furthest apart does.
 static void remember(const Watcher* w, const Place* p, Stamp* pair, Stamp new) {
-    Stamp first = PEEK(pair[0]);
-    if (first < p->floor || is_before(w, first, THREAD_OF(new))) return POKE(pair[0], new);
-    Stamp second = PEEK(pair[1]);
-    if (second < p->floor || distance(w, first, new) > distance(w, first, second)) POKE(pair[1], new);
+    Stamp first = PEEK(pair[0]), second = PEEK(pair[p->shadow->cells]);
+    int apart = first < p->floor || second < p->floor ? -1 : distance(w, first, second);
+    if (apart == 3 - p->is_shared && !p->has_flags) return;
+    if (first < p->floor || is_before(w, first, THREAD_OF(new))) POKE(pair[0], new);
+    else if (distance(w, first, new) > apart) keep_second(p, pair, new);
 }
 
 // Threads that store from one line know that any of them may win, and a GPU promises no more.
@@ -91,7 +97,7 @@ INLINE int is_contest(const Watcher* w, Stamp old, Stamp new) {
 // The one of a pair that races with `new`, or 0. Accesses with a flag in `excused` do not.
 static Stamp rival(const Watcher* w, const Place* p, const Stamp* pairs, u64 cell, Stamp new, u64 excused) {
     for (int n = 0; pairs && n < 2; n++) {
-        Stamp old = PEEK(pairs[2 * cell + n]);
+        Stamp old = PEEK(pairs[n * p->shadow->cells + cell]);
         if (old < p->floor || is_before(w, old, THREAD_OF(new))) continue;
         if (!(site_of(w, old)->flags & excused) && !is_contest(w, old, new)) return old;
     }
@@ -109,7 +115,7 @@ INLINE int is_unset(const Watcher* w, const Place* p, u64 offset) {
     if (!p->is_shared) return p->unset[offset];
     const Shadow* s = p->shadow;
     u64 cell = offset + p->skew >> s->shift;
-    return s->writes[cell] < w->start && !(s->updates && s->updates[2 * cell] >= w->start);
+    return s->writes[cell] < w->start && !(s->updates && s->updates[cell] >= w->start);
 }
 
 // An element that has unset bytes. Those may be a struct's padding, or fields that the kernel leaves alone.
@@ -145,7 +151,7 @@ INLINE int read_cell(Watcher* w, const Call* c, const Place* p, u64 cell, u64 ad
         return report_pair(w, RACE, address, new, old);
     if (!(c->site->flags & STRONG) && (old = rival(w, p, PEEK(s->updates), cell, new, 0)))
         return report_pair(w, RACE, address, new, old);
-    remember(w, p, s->reads + 2 * cell, new);
+    remember(w, p, s->reads + cell, new);
     return 0;
 }
 
@@ -154,7 +160,7 @@ INLINE int update_cell(Watcher* w, const Call* c, const Place* p, u64 cell, u64 
     Stamp old = PEEK(s->writes[cell]);
     if ((old >= p->floor && !is_before(w, old, THREAD_OF(new))) || (old = rival(w, p, PEEK(s->reads), cell, new, STRONG)))
         return report_pair(w, RACE, address, new, old);
-    remember(w, p, s->updates + 2 * cell, new);
+    remember(w, p, s->updates + cell, new);
     return 0;
 }
 
@@ -175,9 +181,9 @@ INLINE Stamp rewrite_cell(Watcher* w, const Place* p, u64 cell, u64 offset, cons
     if ((is_agreed || (w->launch->lockstep && old >= w->start)) && are_same(p->host + offset, value, 1ull << s->shift)) {
         // It changes nothing. But like a read, it goes wrong if another thread changes the value.
         if (!PEEK(s->reads) && provide(w, &s->reads, 2 * s->cells)) return 0;
-        remember(w, p, s->reads + 2 * cell, new);
+        remember(w, p, s->reads + cell, new);
         if (!is_concurrent) return old;
-        if (!(old & AGREED) && s->reads[2 * cell + 1] < p->floor) POKE(s->reads[2 * cell + 1], old);
+        if (!(old & AGREED) && s->reads[s->cells + cell] < p->floor) keep_second(p, s->reads + cell, old);
         return new | AGREED;
     }
     if ((other = is_concurrent && !is_contest(w, old, new) ? old : rival(w, p, PEEK(s->reads), cell, new, 0)))
@@ -190,12 +196,12 @@ APART int access_lane(Watcher* w, const Call* c, const Place* p, u32 lane) {
     const u64 size = site->size, event = site->event, step = 1ull << site->shift;
     Shadow* s = p->shadow;
     for (u64 element = 0, offset = c->operands[lane] - p->start; element < site->count; element++, offset += size) {
-        u32 need = site->needs >> 2 * element & 3;
+        u32 need = event == WRITE ? UNUSED : site->needs >> 2 * element & 3;
         if (need != UNUSED) check_set(w, c, p, offset, size, need, lane);
         if (event == READ && (need == UNUSED || (site->flags & QUIET && !(p->is_shared && w->launch->copies)))) continue;
         for (u64 at = offset; at < offset + size; at += step) {
             u64 cell = at + p->skew >> site->shift;
-            Stamp new = w->now | c->number << 10 | c->first + lane;
+            Stamp new = w->now | c->number + (site->flags & PARTS ? element : 0) << 10 | c->first + lane;
             if (event == READ && read_cell(w, c, p, cell, p->start + at, new)) return 1;
             if (event == UPDATE && update_cell(w, c, p, cell, p->start + at, new)) return 1;
             if (event != WRITE) continue;
@@ -210,92 +216,4 @@ APART int access_lane(Watcher* w, const Call* c, const Place* p, u32 lane) {
         if (event != READ && p->unset) __builtin_memset(p->unset + offset, 0, size);
     }
     return 0;
-}
-
-// The usual case of `access_lane`: one cell, which is set, and which only this thread has touched since the
-// floor. Returns the lanes from the first for which that fails. All arguments after `lanes` are constants.
-INLINE u32 access_quickly(Watcher* w, const Call* c, const Place* place, u32 lanes, int event, u64 shift, int is_new) {
-    const Place p = *place;
-    Stamp *writes = p.shadow->writes, *reads = is_new ? 0 : PEEK(p.shadow->reads);
-    const Stamp stamp = w->now | c->number << 10 | c->first, set = p.is_shared ? w->start : 0;
-    const u64 *addresses = c->operands, size = 1 << shift, is_quiet = c->site->flags & QUIET;
-    u64 newly_set = 0;
-#define IS_SETTLED(old) ((old) < p.floor || (!is_new && !(((old) ^ new) & (-PAGE | AGREED | THREADS - 1))))
-    for (; lanes; lanes &= lanes - 1) {
-        u64 lane = LOWEST(lanes), offset = addresses[lane] - p.start, cell = offset + p.skew >> shift;
-        if (offset >= p.limit || addresses[lane] & size - 1) break;
-        Stamp new = stamp + lane, old = PEEK(writes[cell]);
-        if (is_new) __builtin_prefetch(writes + cell + CELLS_AHEAD, 1);
-        if (event == READ) {
-            if (old < set || (p.unset && !are_same(p.unset + offset, (const u8*)&(u64){0}, size))) break;
-            if (is_quiet) continue;
-            if (!IS_SETTLED(old)) break;
-            if (IS_SETTLED(PEEK(reads[2 * cell]))) POKE(reads[2 * cell], new);
-            else remember(w, place, reads + 2 * cell, new);
-            continue;
-        }
-        if (!IS_SETTLED(old) || (reads && !(IS_SETTLED(PEEK(reads[2 * cell])) && PEEK(reads[2 * cell + 1]) < p.floor))) break;
-        __builtin_memcpy(p.host + offset, (const u8*)(addresses + 32) + lane * size, size);
-        POKE(writes[cell], new);
-        if (!is_new) newly_set += old < set;
-        if (p.unset) __builtin_memset(p.unset + offset, 0, size);
-    }
-    if (newly_set) p.shadow->set_cells += newly_set;
-    return lanes;
-}
-
-INLINE u32 access_sized(Watcher* w, const Call* c, const Place* p, u32 lanes, u64 shift) {
-    if (c->site->event == READ) return access_quickly(w, c, p, lanes, READ, shift, 0);
-    if (p->is_shared || PEEK(p->shadow->reads)) return access_quickly(w, c, p, lanes, WRITE, shift, 0);
-    return access_quickly(w, c, p, lanes, WRITE, shift, 1);
-}
-
-APART int access(Watcher* w, const Call* c) {
-    const Site* site = c->site;
-    const Launch* l = w->launch;
-    int is_plain = site->event != UPDATE && site->count == 1 && site->size == 1 << site->shift;
-    is_plain &= !l->lockstep && !l->copies && (site->event == WRITE || site->needs != UNUSED);
-    Place p = {};
-    for (u32 lanes = c->mask; lanes; lanes &= lanes - 1) {
-        if (c->operands[LOWEST(lanes)] - p.start >= p.limit && find_place(w, c, c->operands[LOWEST(lanes)], &p)) return 1;
-        if (is_plain && p.limit && (p.is_shared || !(site->flags & QUIET)) && !PEEK(p.shadow->updates)) {
-            if (site->size == 4) lanes = access_sized(w, c, &p, lanes, 2);
-            else if (site->size == 1) lanes = access_sized(w, c, &p, lanes, 0);
-            if (!lanes) break;
-        }
-        u64 address = c->operands[LOWEST(lanes)];
-        if (address - p.start >= p.limit && find_place(w, c, address, &p)) return 1;
-        if (p.limit && !(address & site->size * site->count - 1) && access_lane(w, c, &p, LOWEST(lanes))) return 1;
-    }
-    return 0;
-}
-
-APART int on_read(Watcher* w, const Call* c) {
-    if ((c->site->flags & (QUIET | ROOTED)) == (QUIET | ROOTED) && !w->launch->copies) {
-        // Nothing is left to find at this site once all of its memory is set.
-        Place p;
-        if (find_place(w, c, c->operands[LOWEST(c->mask)], &p)) return 1;
-        if (p.limit && (p.is_shared ? p.shadow->set_cells == p.shadow->cells : !p.unset)) {
-            w->muted[c->number] = p.is_shared ? FOR_BLOCK : FOR_LAUNCH;
-            return 0;
-        }
-    }
-    return access(w, c);
-}
-
-// Notes the barriers that the thread can no longer reach, for `resume`.
-INLINE void note_passing(Watcher* w, const Call* c) {
-    for (u64 rest = c->site->barriers & ~w->passed; rest; rest &= rest - 1)
-        w->passers[__builtin_ctzll(rest)] = party(w, c, LOWEST(c->mask));
-    w->passed |= c->site->barriers;
-}
-
-APART int on_write(Watcher* w, const Call* c) {
-    note_passing(w, c);
-    return access(w, c);
-}
-
-APART int on_update(Watcher* w, const Call* c) {
-    note_passing(w, c);
-    return access(w, c) || (c->site->flags & ORDERS && release(w, c));
 }

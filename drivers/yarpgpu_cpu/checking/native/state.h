@@ -28,7 +28,9 @@ enum { THREADS = 1024, WARPS = 32, SITES = 1 << 15, PAGES = 1 << 26 };
 #define SITE_OF(stamp) ((u32)(stamp) >> 10 & SITES - 1)
 
 enum Event { BEGIN, READ, WRITE, UPDATE, ACQUIRE, FENCE, ARRIVE, RESUME, WARP, USE, EXIT, COMMIT, WAIT };
-enum Flag { STRONG = 1, QUIET = 2, ROOTED = 4, IN_BLOCK = 8, ALIGNED = 16, ASYNC = 32, ORDERS = 64 };
+enum Flag {
+    STRONG = 1, QUIET = 2, ROOTED = 4, IN_BLOCK = 8, ALIGNED = 16, ASYNC = 32, ORDERS = 64, PARTS = 128, PARTLY_USED = 256
+};
 enum Need { UNUSED, NEIGHBOURS, SOME_BYTES, ALL_BYTES };
 enum Shuffle { NO_SHUFFLE, UP, DOWN, BUTTERFLY, INDEX };
 enum Problem {
@@ -53,8 +55,9 @@ typedef struct {
     u64 alias;   // For the double of a pointer, the slot of its buffer.
     u64 base, cells, shift;
     Stamp* writes;   // For each cell, the last plain write.
-    Stamp* reads;    // For each cell, two reads that lie as far apart as any. Null before the first.
+    Stamp* reads;    // Two rows of cells, with two reads that lie as far apart as any. Null before the first.
     Stamp* updates;  // The same for atomics and other strong writes.
+    u64 has_seconds;  // Whether anything of this launch is in a second row.
     u64 block, set_cells;  // For shared memory: the start of a block, and how many cells that has written.
 } Shadow;
 

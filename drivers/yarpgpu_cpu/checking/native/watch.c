@@ -5,6 +5,7 @@
 #include "state.h"
 #include "order.h"
 #include "accesses.h"
+#include "shortcuts.h"
 #include "meetings.h"
 
 enum { CALLS_IN_A_SAMPLE = 1 << 17 };
