@@ -75,7 +75,7 @@ class WatchSite(NamedTuple):
     needs: int = 0
     """Two bits for each element."""
     barriers: int = 0
-    """A barrier's own bit; for a write, the bits of the barriers that it comes after."""
+    """A barrier's or a warp operation's own bit; for a write or a branch, the bits of those before it."""
     number: int = 0
     """Equal for writes of one source line, for copies of one barrier, and for warp operations of one kind."""
     spelling: str = ""

@@ -12,6 +12,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NoReturn
 
 import click
 import numpy as np
@@ -114,7 +115,7 @@ def _made_up(recipe: Recipe) -> Iterator[tuple[str, list[Array]]]:
         yield f"noise of {width}x{height}", frames
 
 
-def _wrap(words: list[str]) -> None:
+def _wrap(words: list[str]) -> NoReturn:
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "launches")
         log.touch()

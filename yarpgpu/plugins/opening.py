@@ -97,7 +97,7 @@ class Front(NamedTuple):
 
 class Opening:
     def __init__(self, config: Property, front: Front | None) -> None:
-        self._is_forced = front is not None and os.environ.get(CHECK, "").lower() == "all"
+        self._is_forced = front is not None and _is_check_forced()
         self._config = checking_all(config) if self._is_forced else config
         self._front = front
         self._wrapped = front is None
@@ -225,6 +225,12 @@ class Opening:
                 yield message
             else:
                 _log.info("%s", message)
+
+
+def _is_check_forced() -> bool:
+    if (given := os.environ.get(CHECK, "")).lower() not in ("", "all"):
+        raise ConfigError(f"{CHECK} is {given!r}; set it to all, or leave it unset")
+    return bool(given)
 
 
 def checking_all(config: Property) -> Property:

@@ -15,7 +15,16 @@ from llvmlite.binding import add_symbol
 
 from yarpgpu.driver import CHECK_LOG, Argument, Bytes, Dim3, Error, KernelFault
 from yarpgpu_cpu import jit
-from yarpgpu_cpu.checking.layout import ARCHIVE, PAGE, PAGES, SITE_WORDS, SITES, Finding, LaunchHead, WatcherHead
+from yarpgpu_cpu.checking.layout import (
+    ARCHIVE,
+    PAGE,
+    PAGES,
+    SITE_WORDS,
+    SITES,
+    Finding,
+    LaunchHead,
+    WatcherHead,
+)
 from yarpgpu_cpu.checking.reports import Report
 from yarpgpu_cpu.checking.unset import UnsetBytes
 from yarpgpu_cpu.runtime.layout import JOB_HEAD

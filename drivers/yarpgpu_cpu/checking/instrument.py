@@ -24,7 +24,7 @@ from yarpgpu_cpu.graph import Atom, BasicBlock, Op, Var, predecessors, stored
 from yarpgpu_cpu.plan import WARP, KernelPlan
 from yarpgpu_cpu.transform.merge_stores import merge_stores
 
-_MOST_BARRIERS = 64
+_MOST_BITS = 64
 
 
 def find_rivals(plan: KernelPlan) -> None:
@@ -52,11 +52,13 @@ class _Instrumenter:
         # With an `mbarrier`, a copy ends in a way that the checker does not follow.
         awaits = any(op.kind == "fence" and opcode_of(op) == "cp" for op in ops)
         self.copies = self.is_all and awaits and "mbarrier" not in map(opcode_of, ops)
-        self.barrier_bits: dict[Instruction, int] = {}
+        self.bits: dict[Instruction | None, int] = {}
+        """One for each barrier and warp operation that some threads might skip."""
+        self.barrier_bits = 0
         self.passed: dict[BasicBlock, int] = defaultdict(int)
-        """For each block, the barriers that lead to it and that it does not lead to."""
-        if self.is_all and not (plan.in_step and plan.all_arrive):
-            self.find_passed_barriers()
+        """For each block, the bits of those that lead to it and that it does not lead to."""
+        if self.is_all:
+            self.find_passed()
         self.ops: list[Op] = []
         self.stores = {tuple(op.args): op for op in ops if op.kind == "store"}
         if self.is_all and plan.variant.fast:
@@ -67,15 +69,19 @@ class _Instrumenter:
             return self.has_acquires and op in self.accesses.strong
         return op not in self.accesses.quiet
 
-    def find_passed_barriers(self) -> None:
-        blocks = self.plan.kernel.blocks
-        copies: dict[Instruction, list[BasicBlock]] = defaultdict(list)
-        for block in blocks:
+    def find_passed(self) -> None:
+        """A thread that skips a barrier is right to return, and wrong to join the code that follows."""
+        plan, sources = self.plan, predecessors(self.plan.kernel.blocks)
+        copies: dict[Instruction | None, list[BasicBlock]] = defaultdict(list)
+        for block in () if plan.in_step and plan.all_arrive else plan.kernel.blocks:
             if block.exit == "barrier" and (barrier := block.successors[0].follows) and _is_aligned(barrier):
                 copies[barrier].append(block)
-        sources = predecessors(blocks)
-        for number, (barrier, ends) in zip(range(_MOST_BARRIERS), copies.items(), strict=False):
-            self.barrier_bits[barrier] = 1 << number
+        self.barrier_bits = (1 << len(copies)) - 1
+        for block in plan.kernel.blocks:
+            for op in filter(names_lanes, block.ops):
+                copies[op.origin].append(block)
+        for number, (origin, ends) in zip(range(_MOST_BITS), copies.items(), strict=False):
+            self.bits[origin] = 1 << number
             after = reachable(ends, lambda block: block.successors)
             for block in after.keys() - reachable(ends, sources.__getitem__).keys():
                 self.passed[block] |= 1 << number
@@ -133,7 +139,13 @@ class _Instrumenter:
 
     def finish(self, block: BasicBlock) -> None:
         if isinstance(condition := block.condition, Var):
-            self.use(condition.op.origin if condition.op else None, condition)
+            test = condition.op
+            self.use(test and test.origin, condition)
+            # A compiler's own way to a `return` has no line, or tests which way the thread has come.
+            is_users = test and test.origin and has_line(test.origin)
+            bits = self.passed[block] & self.barrier_bits
+            if bits and test and is_users and not any(phi.result in test.args for phi in block.phis):
+                self.watch(Event.PASS, test.origin, barriers=bits)
         elif block.exit == "return" and self.has_warps:
             self.watch(Event.EXIT)
         elif block.exit == "barrier":
@@ -142,7 +154,7 @@ class _Instrumenter:
                 Event.ARRIVE,
                 barrier,
                 flags=Flag.ALIGNED * (self.is_all and barrier is not None and _is_aligned(barrier)),
-                barriers=self.barrier_bits.get(barrier, 0) if barrier else 0,
+                barriers=self.bits.get(barrier, 0),
                 number=self.number(barrier),
             )
 
@@ -215,7 +227,9 @@ class _Instrumenter:
             if part in self.watched:
                 self.access(part, block)
         calls = self.ops[start:]
-        if len(calls) == len(parts) and all(c.detail.event == Event.WRITE and len(c.args) == 2 for c in calls):
+        if len(calls) == len(parts) and all(
+            c.detail.event == Event.WRITE and len(c.args) == 2 for c in calls
+        ):
             site = self.sites[number := calls[0].detail.number]
             self.sites[number] = site._replace(flags=site.flags | Flag.PARTS.value, elements=len(parts))
             calls[0].args += (call.args[1] for call in calls[1:])
@@ -236,6 +250,7 @@ class _Instrumenter:
     def warp(self, op: Op) -> None:
         what = op.detail
         facts = {"flags": Flag.ORDERS * (what.name == "sync"), "number": self.number(what[:2])}
+        facts["barriers"] = self.bits.get(op.origin, 0)
         if not is_shuffle(op):
             self.watch(Event.WARP, op.origin, op.args[-1], only_if=None, exchanged=False, **facts)
             return

@@ -16,7 +16,9 @@ SITE_WORDS = 8
 
 
 class Event(IntEnum):
-    BEGIN, READ, WRITE, UPDATE, ACQUIRE, FENCE, ARRIVE, RESUME, WARP, USE, EXIT, COMMIT, WAIT = range(13)
+    BEGIN, READ, WRITE, UPDATE, ACQUIRE, FENCE, ARRIVE, RESUME, WARP, USE, EXIT, COMMIT, WAIT, PASS = range(
+        14
+    )
 
 
 class Flag(IntFlag):

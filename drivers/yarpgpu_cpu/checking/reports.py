@@ -77,9 +77,11 @@ class Report:
                     f"mask {other.mask:#x} at {there}. All lanes of a mask must give the same."
                 )
             case Problem.NEVER_COMES:
+                waits = self._sites[other.site].event == Event.ARRIVE
                 return (
-                    f"calls {operation} with the mask {one.mask:#x}, but {who}, which that names, waits at "
-                    f"the barrier at {there} instead. On a GPU they may wait for ever."
+                    f"calls {operation} with the mask {one.mask:#x}, but {who}, which that names, "
+                    f"{'waits at the barrier at' if waits else 'goes on to'} {there} instead. "
+                    "Name only the lanes that take part."
                 )
         is_outside = self._finding.problem == Problem.OUTSIDE_MASK
         number = one.thread - one.thread % _WARP + one.mask
@@ -95,7 +97,9 @@ class Report:
         one, other = self._finding.one, self._finding.other
         if one.block != other.block:
             return "blocks run in no order, so use atomics, a flag after __threadfence(), or two launches"
-        barrier = "barrier or __syncwarp()" if one.thread // _WARP == other.thread // _WARP else "__syncthreads()"
+        barrier = (
+            "barrier or __syncwarp()" if one.thread // _WARP == other.thread // _WARP else "__syncthreads()"
+        )
         return f"no {barrier} comes between the two"
 
     def _who(self, party: Party) -> str:

@@ -182,3 +182,38 @@ KERNEL(groups_of_equal_keys) {
     __syncwarp(peers);
     out[T] = counts[T / 32][key] + __shfl_sync(peers, T, __ffs(peers) - 1);
 }
+
+// 1 x 64: barrier
+KERNEL(skipped_by_threads_that_then_only_test) {
+    __shared__ int s[64];
+    s[T] = 0;
+    for (int at = T; at < 256; at += 64) {
+        if (at < n / 17) {
+            s[T] += in[at];
+            EITHER(__syncthreads(), );  // here
+        }
+        MEND(__syncthreads());
+    }
+    if (T == 0) out[0] = s[1] + s[2];  // here
+}
+
+// 1 x 32: mask
+KERNEL(full_mask_for_half_a_warp) {
+    int v = in[T];
+    if (T < 16) v = __shfl_sync(EITHER(FULL, 0xffff), v, 0);  // here
+    out[T] = v;  // here
+}
+
+// 2 x 64: correct
+KERNEL(returns_from_within_loops) {
+    __shared__ int s[64];
+    int seen[4];
+    for (int k = 0; k < n / 1024; k++) {
+        int v = seen[in[k] % 4] = in[k * 128 + I];
+        if (v < 100) return;
+        s[T] = v;
+    }
+    __syncthreads();
+    unsigned odd = __ballot_sync(FULL, s[T] & 1);
+    if (seen[in[0] % 4] > 500) out[I] = odd;
+}

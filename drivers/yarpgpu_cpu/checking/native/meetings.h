@@ -37,7 +37,8 @@ APART int resume(Watcher* w, const Call* c) {
     return 0;
 }
 
-// A mask may name lanes that have ended, but not if they ended with the same operation under another mask.
+// A mask may name lanes that have returned. But they must not have ended with the same operation under another
+// mask, nor have skipped the operation and gone on.
 APART int leave(Watcher* w, const Call* c) {
     const Site* sites = w->launch->sites;
     u32 warp = c->first / 32;
@@ -48,6 +49,8 @@ APART int leave(Watcher* w, const Call* c) {
             Party other = lane_at_work(w, c->first + gone);
             if (other.mask && other.mask != one.mask && sites[other.site].number == sites[one.site].number)
                 return report(w, OTHER_MASK, 0, one, other);
+            if (w->passed_by[other.thread] & sites[one.site].barriers)
+                return other.site = w->passed_at[other.thread], report(w, NEVER_COMES, 0, one, other);
         }
     }
     return 0;

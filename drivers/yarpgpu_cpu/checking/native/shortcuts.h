@@ -153,11 +153,14 @@ APART int on_read(Watcher* w, const Call* c) {
     return access(w, c);
 }
 
-// Notes the barriers that the thread can no longer reach, for `resume`.
-INLINE void note_passing(Watcher* w, const Call* c) {
+// Notes the barriers and warp operations that the threads can no longer reach, for `resume` and `leave`.
+INLINE int note_passing(Watcher* w, const Call* c) {
     for (u64 rest = c->site->barriers & ~w->passed; rest; rest &= rest - 1)
         w->passers[__builtin_ctzll(rest)] = party(w, c, LOWEST(c->mask));
     w->passed |= c->site->barriers;
+    EACH_LANE(lane, c->site->barriers && w->launch->has_warps && c->site->event != PASS ? c->mask : 0)
+        w->passed_by[c->first + lane] |= c->site->barriers, w->passed_at[c->first + lane] = c->number;
+    return 0;
 }
 
 APART int on_write(Watcher* w, const Call* c) {

@@ -27,7 +27,7 @@ enum { THREADS = 1024, WARPS = 32, SITES = 1 << 15, PAGES = 1 << 26 };
 #define THREAD_OF(stamp) ((u32)(stamp) & THREADS - 1)
 #define SITE_OF(stamp) ((u32)(stamp) >> 10 & SITES - 1)
 
-enum Event { BEGIN, READ, WRITE, UPDATE, ACQUIRE, FENCE, ARRIVE, RESUME, WARP, USE, EXIT, COMMIT, WAIT };
+enum Event { BEGIN, READ, WRITE, UPDATE, ACQUIRE, FENCE, ARRIVE, RESUME, WARP, USE, EXIT, COMMIT, WAIT, PASS };
 enum Flag {
     STRONG = 1, QUIET = 2, ROOTED = 4, IN_BLOCK = 8, ALIGNED = 16, ASYNC = 32, ORDERS = 64, PARTS = 128, PARTLY_USED = 256
 };
@@ -107,6 +107,8 @@ typedef struct {
     u32 has_arrivals, arrived[WARPS + 1], exited[WARPS], owing[WARPS], missing[THREADS], last_mask[THREADS], last_site[THREADS];
     u64 passed;
     Party first_arrival, passers[64];
+    u64 passed_by[THREADS];
+    u32 passed_at[THREADS];
 
     Shadow windows[1 << 31 - WINDOW_SHIFT];
 } Watcher;

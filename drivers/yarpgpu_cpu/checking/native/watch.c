@@ -21,6 +21,7 @@ APART int begin(Watcher* w, u64 block) {
     if (w->acquired_by_any) __builtin_memset(w->acquired, 0, sizeof w->acquired);
     if (l->copies) __builtin_memset(w->commit_count, 0, sizeof w->commit_count);
     if (l->has_warps) __builtin_memset(w->last_mask, 0, l->threads * sizeof(u32));
+    if (l->has_warps) __builtin_memset(w->passed_by, 0, l->threads * sizeof(u64));
     __builtin_memset(w->exited, 0, sizeof w->exited);
     w->start = w->now, w->acquired_by_any = w->newly_fenced = w->has_fenced_in_block = 0;
     start_interval(w);
@@ -46,6 +47,7 @@ int yarpgpu_watch(Watcher* w, u32 number, u32 first, u32 mask, u64 block, u64* o
     case WARP: return on_warp(w, c);
     case USE: return on_use(w, c);
     case EXIT: return leave(w, c);
+    case PASS: return note_passing(w, c);
     case COMMIT: return commit(w, c);
     default: return await(w, c);
     }
