@@ -12,7 +12,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import click
 import numpy as np
@@ -38,8 +38,9 @@ _OF_RUN_ALONE = {"input_type", "preview", "preview_port", "trace"}
 
 
 class _CheckCommand(ChainCommand):
-    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
-        return [param for param in super().get_params(ctx) if param.name not in _OF_RUN_ALONE]
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self.params = [param for param in self.params if param.name not in _OF_RUN_ALONE]
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """All words after a command's name are that command's."""
