@@ -144,6 +144,8 @@ def test_null_pointers(any_device, load):
     program["optional"](None, out, grid=1, block=8)
     assert (out == -1).all()
     assert "null pointer" in str(fault_of(any_device, program["fill"], None, 8, 1, grid=1, block=8))
+    if any_device.name == "opencl":
+        return  # It refuses a kernel that reads a pointer from an array.
     through = any_device.load(FAULTS)["through"]
     assert "null pointer" in str(fault_of(any_device, through, np.zeros(1, np.uint64), grid=1, block=1))
 

@@ -175,6 +175,8 @@ class Places:
             if each.opcode in ("ld", "ldu", "st", "atom") and TYPE_BITS[elements(each)[0]] == 64:
                 access, offset = self._accesses.get(position), self.parameter_offset(each)
                 if each.opcode == "st":
+                    if access and self.spaces(access) == ["global"]:
+                        continue
                     given, made = [name for name in given if name in names_in(each.operands[1:])], [_MEMORY]
                 elif offset is not None:
                     given = [] if offset in self._pointers else [_OUTSIDE]

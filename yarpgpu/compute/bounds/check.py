@@ -28,6 +28,7 @@ Inner: TypeAlias = Mapping[int, Span]
 """The arrays in the pointer fields of structs, by each field's offset among the parameters."""
 
 _ALIGNMENT = 32
+_SHARED_FOR_TWIN = 64
 _NULL = Span(None, 0, 0)
 _pack_word = struct.Struct("<Q").pack
 
@@ -56,7 +57,7 @@ class Check:
         extents = {at: (span.offset % _ALIGNMENT, span.nbytes) for at, span in arrays.items()}
         key = shape, *extents.items(), *(span is _NULL for span in arrays.values())
         if key not in self._trials:
-            twin = self._twin(tuple(sorted(arrays)), 0)
+            twin = self._twin(tuple(sorted(arrays)), 0) if self._has_room_for_twin(shape[2]) else None
             if twin and twin.most_threads < prod(shape[1]):  # A twin needs more registers than its kernel.
                 twin = self._twin(tuple(sorted(arrays)), prod(shape[1]))
                 twin = twin if twin and twin.most_threads >= prod(shape[1]) else None
@@ -67,6 +68,12 @@ class Check:
                 self._module, self._info, shape, arguments, twin or self._outside, limits
             )
         return self._trials[key]
+
+    def _has_room_for_twin(self, shared: int) -> bool:
+        """In a translated twin, threads that have ended tell the others so through shared memory."""
+        device = self._module.session.capabilities
+        left = device.max_shared_bytes - self._info.static_shared_bytes - shared
+        return not device.target.clang_only or left >= _SHARED_FOR_TWIN
 
     def _twin(self, pointers: tuple[int, ...], threads: int) -> LoadedTwin | None:
         if (pointers, threads) not in self._twins:
