@@ -25,6 +25,7 @@ from yarpgpu_cpu.dump import PassDump
 from yarpgpu_cpu.emit.kernel import emit
 from yarpgpu_cpu.plan import KernelPlan
 from yarpgpu_cpu.transform.confine import confine
+from yarpgpu_cpu.transform.fix_parameters import fix_parameters
 from yarpgpu_cpu.transform.independence import make_independent
 from yarpgpu_cpu.transform.merge_stores import merge_stores
 from yarpgpu_cpu.transform.simplify import simplify, simplify_for_lanes
@@ -33,7 +34,7 @@ from yarpgpu_cpu.transform.structure import structure
 from yarpgpu_cpu.transform.thread_edges import thread_edges
 from yarpgpu_cpu.transform.turns import cut_turns
 from yarpgpu_cpu.translate.kernel import translate
-from yarpgpu_cpu.tuning.factors import find_factors, fix_parameters
+from yarpgpu_cpu.tuning.factors import find_factors
 from yarpgpu_cpu.tuning.group_gathers import group_gathers
 from yarpgpu_cpu.tuning.group_loads import group_loads
 from yarpgpu_cpu.tuning.joining import widen_slices
@@ -57,8 +58,8 @@ PASSES = (
     Pass(translate),
     Pass(make_independent, when=lambda plan: plan.independent),
     Pass(structure),
-    Pass(to_ssa),
     Pass(fix_parameters, when=lambda plan: plan.variant.constants),
+    Pass(to_ssa),
     # From one thread to a vector of threads
     Pass(choose_lanes),
     Pass(simplify, when=lambda plan: plan.variant.confined or plan.slicing.splits_warps),

@@ -82,8 +82,9 @@ class Schedule(NamedTuple):
     divergent: set[BasicBlock]
     """The blocks at whose branch lanes may part."""
     regions: list[CodeRegion]
-    merges: set[BasicBlock]
-    """The blocks that lanes may reach at different times, and then run together."""
+    merges: dict[BasicBlock, set[BasicBlock]]
+    """The blocks that lanes may reach at different times and then run together, each with the blocks from
+    which such lanes may come. Lanes that come from any other block run it at once, and alone."""
     lockstep: bool
     """Lanes that reach a barrier reach it together. Any other lanes finish without meeting a barrier."""
     all_arrive: bool

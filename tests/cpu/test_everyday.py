@@ -96,6 +96,19 @@ def test_a_gather_reads_each_lanes_element_and_nothing_outside_the_array(cpu, bl
         assert (fault.value.offset, fault.value.thread[0]) == (data.nbytes, 77 % block)
 
 
+@pytest.mark.parametrize("count", [3, 4])
+def test_a_gather_of_points_reads_all_their_fields(cpu, count):
+    run = kernel(cpu, f"const int{count}* in, const int* at, int{count}* out", "out[x] = in[at[x]];")
+    for size in (1, 17, 700):
+        points = fenced(noise(size * count, np.int32), 1).reshape(size, count)
+        for at in patterns(size, 4096):
+            run(points, at, out := np.zeros((at.size, count), np.int32), grid=at.size // 64, block=64)
+            assert_array_equal(out, points[at])
+    at[77] = size
+    with pytest.raises(yarpgpu.KernelFault, match=rf"thread \(13, .* has {points.nbytes} bytes"):
+        run(points, at, out, grid=2, block=64)
+
+
 def test_a_table_may_start_before_its_array_or_end_early(cpu):
     run = kernel(
         cpu, "const unsigned char* t, const unsigned char* in, int* out, int n", "out[x] = (t + n)[in[x]];"
@@ -153,12 +166,29 @@ def test_a_store_leaves_gaps_and_idle_lanes_alone(cpu, step, written, type_):
 def test_a_number_of_channels_may_change_from_launch_to_launch(cpu):
     body = "if (x < w) for (int c = 0; c < n; c++) out[(y * w + x) * n + c] = in[(y * w + x) * n + c] + c;"
     run = kernel(cpu, "const unsigned char* in, unsigned char* out, int w, int n", body)
-    for channels in (3, 5, 1, 3, 256 + 3):
+    for channels in (3, 5, 1, 4, 3, 256 + 3):
         image = noise((4, 75, channels))
         run(image, out := np.zeros_like(image), 75, channels, grid=(5, 1), block=(16, 4))
         assert_array_equal(out, image + np.arange(channels).astype(np.uint8))
     with pytest.raises(yarpgpu.KernelFault, match="offset 899 of out"):
         run(image, np.zeros(899, np.uint8), 75, 3, grid=(5, 1), block=(16, 4))
+
+
+@pytest.mark.parametrize("n", range(1, 6))
+@pytest.mark.ci_runs("3")
+def test_loops_that_a_small_stride_decides_may_nest_and_end_early(cpu, n):
+    body = """int sum = 0, c = 0;
+        for (int round = 0; round < rounds; round++) {
+            _Pragma("unroll 1") for (c = 0; c < n && in[x * n + c] > round * 9; c++) sum += c + round;
+            _Pragma("unroll 1") for (int k = n; k < 7; k++) sum += k & 1 ? 1000 : in[x * n];
+        }
+        out[x] = 8 * sum + c;"""
+    data, out = noise((96, n), np.int32), np.zeros(96, np.int32)
+    kernel(cpu, "const int* in, int* out, int n, int rounds", body)(data, out, n, 3, grid=6, block=16)
+    going = [np.cumprod(data > 9 * round_, 1) for round_ in range(3)]
+    total = sum(on @ (np.arange(n) + round_) for round_, on in enumerate(going))
+    total += 3 * sum(1000 if k & 1 else data[:, 0] for k in range(n, 7))
+    assert_array_equal(out, 8 * total + going[2].sum(1))
 
 
 @pytest.mark.parametrize("index", ["at[x]", "n", "threadIdx.x"])

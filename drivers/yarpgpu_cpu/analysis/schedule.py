@@ -25,7 +25,11 @@ def make_schedule(kernel: FlowGraph, divergent: set[BasicBlock]) -> Schedule:
     entries = [kernel.blocks[0], *(block.successors[0] for block in suspensions)]
     regions = [_region(kernel, divergent, entry) for entry in entries]
     visits = [visit for region in regions for visit in region.waiting.items()]
-    merges = {s for block, others in visits if not block.suspends for s in block.successors if s in others}
+    edges = [(b, s, others) for b, others in visits if not b.suspends for s in b.successors]
+    merges = {target: set[BasicBlock]() for _, target, others in edges if target in others}
+    for block, target, others in edges:
+        if target in merges and (block in divergent or (others and earliest(others).index <= target.index)):
+            merges[target].add(block)
     will_suspend = reachable(suspensions, predecessors(kernel.blocks).__getitem__).keys()
     lockstep = all(will_suspend.isdisjoint(others) for block, others in visits if block.suspends)
     all_arrive = not any(

@@ -12,8 +12,8 @@ from functools import reduce
 from yarpgpu.ptx.graphs import reachable
 from yarpgpu_cpu.analysis import affine
 from yarpgpu_cpu.analysis.schedule import make_schedule
-from yarpgpu_cpu.graph import Atom, Const, FlowGraph, Op, Phi, Var, inputs, stored
-from yarpgpu_cpu.plan import UNIFORM, VARYING, KernelPlan, LaneShape, Shapes
+from yarpgpu_cpu.graph import Atom, BasicBlock, Const, FlowGraph, Op, Phi, Var, inputs, stored
+from yarpgpu_cpu.plan import UNIFORM, VARYING, KernelPlan, LaneShape, Schedule, Shapes
 
 OpRule = Callable[[Op, list[LaneShape]], LaneShape]
 PhiRule = Callable[[Phi, LaneShape, bool], LaneShape]
@@ -25,7 +25,7 @@ def solve_shapes(
     """Start from the best case, and worsen it until nothing changes.
 
     Shapes decide which branches diverge, and those branches decide where lanes meet with different values.
-    `of_phi` gets the join of the phi's inputs, and whether lanes may reach the phi at different times.
+    `of_phi` gets the join of the phi's inputs, and whether lanes may bring it different ones.
     `parts` says whether lanes may part at a branch whose condition has that shape.
     """
     shapes = Shapes()
@@ -43,7 +43,7 @@ def solve_shapes(
         for block in kernel.blocks:
             for phi in block.phis:
                 given = (shapes[v] for v in phi.incoming.values() if isinstance(v, Const) or v in known)
-                shape = of_phi(phi, reduce(LaneShape.join, given), block in shapes.schedule.merges)
+                shape = of_phi(phi, reduce(LaneShape.join, given), _is_mixed(phi, block, shapes.schedule))
                 changed |= worsen([phi.result], shape)
             for op in block.ops:
                 if op.results:
@@ -52,6 +52,12 @@ def solve_shapes(
         if divergent != shapes.schedule.divergent:
             shapes.schedule, changed = make_schedule(kernel, divergent), True
     return shapes
+
+
+def _is_mixed(phi: Phi, block: BasicBlock, schedule: Schedule) -> bool:
+    sources = schedule.merges.get(block, set())
+    in_other_rounds = any(source.loop is not block.loop for source in sources)
+    return in_other_rounds or len({phi.incoming[source] for source in sources}) > 1
 
 
 def find_shapes(plan: KernelPlan) -> None:

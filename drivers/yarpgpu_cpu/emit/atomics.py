@@ -179,6 +179,8 @@ def _lane_after_lane(memory: MemoryWriter, op: Op, private: bool) -> None:
             if private:
                 old = b.load(element, pointer)
                 b.store(_combine(b, op, old, given), pointer)
+            elif operation == "exch" and not op.results:
+                b.statement(f"store atomic {given[0]}, {pointer} release, align {access.size}")
             elif operation in _NATIVE and "f" not in type_:
                 old = b.assign(element, f"atomicrmw {_NATIVE[operation]} {pointer}, {given[0]} seq_cst")
             else:

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from yarpgpu_cpu.emit.indexing import MAX_SCALE, indexing
+from yarpgpu_cpu.emit.interleave import zipped
 from yarpgpu_cpu.emit.machine import VectorMachine
 from yarpgpu_cpu.emit.memory import MemoryWriter
 from yarpgpu_cpu.emit.places import WINDOW, NearLoad, Places
@@ -28,7 +29,7 @@ def pointers(m: VectorMachine, places: Places) -> Iterator[IrValue]:
 
 
 def _load_in_loop(m: VectorMachine, places: Places, type_: IrType) -> IrValue:
-    """A word for each active lane, in a function that all such gathers share. It compiles sooner."""
+    """Where each active lane's word is put, by a function that such gathers share. It compiles sooner."""
     b, own, index_type = m.b, IrBuilder(), places.indices.type.times(0)
     base, indices, words = (IrValue(PTR, name) for name in ("%base", "%indices", "%words"))
     mask = IrValue(m.mask_type, "%mask")
@@ -40,7 +41,7 @@ def _load_in_loop(m: VectorMachine, places: Places, type_: IrType) -> IrValue:
     arguments = places.base, m.lane_buffer, data, m.mask
     b.define(name, own, [base, indices, words, mask], convention=RARE_CALL)
     b.call(None, name, *arguments, convention=RARE_CALL)
-    return b.load(type_, data)
+    return data
 
 
 def locate(
@@ -108,18 +109,27 @@ def gather_group(memory: MemoryWriter, first: Op, group: GatherGroup) -> None:
     """Each lane loads one word for all loads of the group."""
     b, m, values, word = memory.b, memory.m, memory.values, integer(8 * group.size, memory.m.lanes)
 
+    size, is_quad = first.detail.size, group.size == 16
+    element, count = integer(8 * size), group.size // size
+    held = element.times(count * m.lanes) if is_quad else word
+
     def slow() -> list[IrValue]:
-        words = constant(word, 0)
+        words, columns = constant(word, 0), [constant(element.times(m.lanes), 0)] * count
         for op, distance in group.distances.items():
             memory.lane_by_lane("load", op, first.args[0], distance - group.distances[first])
             for n, loaded in enumerate(memory.loaded(op.detail)):
-                placed = b.op("shl", b.resize(loaded, word.bits), 8 * (distance + n * op.detail.size))
-                words = b.op("or", words, placed)
-        return [words]
+                if is_quad:
+                    columns[distance // size + n] = loaded
+                else:
+                    shift = 8 * (distance + n * op.detail.size)
+                    words = b.op("or", words, b.op("shl", b.resize(loaded, word.bits), shift))
+        return [zipped(b, columns, backwards=False) if is_quad else words]
 
     def far(found: Places) -> list[IrValue]:
         if m.is_rare:
-            return [_load_in_loop(m, found, word)]
+            return [b.load(held, _load_in_loop(m, found, word))]
+        if is_quad:
+            return [b.join([b.load(element.times(count), pointer) for pointer in pointers(m, found)])]
         words = undefined(word)
         for lane, pointer in enumerate(pointers(m, found)):
             words = b.insert(words, b.load(word.times(0), pointer), lane)
@@ -131,7 +141,7 @@ def gather_group(memory: MemoryWriter, first: Op, group: GatherGroup) -> None:
             return far(found)
         bounds, is_shared = m.bounds[root], isinstance(root, Window) and root.space == "shared"
         # A gather that is often not near rests from trying, since each surprise costs more than a try gains.
-        account, words, done = b.variable(constant(I8, 4 * _PENALTY)), Cell(b, word), b.new_label("gathered")
+        account, words, done = b.variable(constant(I8, 4 * _PENALTY)), Cell(b, held), b.new_label("gathered")
         credit = b.load(I8, account)
         b.store(b.op("add", b.intrinsic("smin", credit, 126), 1), account)
         with b.when(b.compare("sge", credit, 0)):
@@ -140,7 +150,7 @@ def gather_group(memory: MemoryWriter, first: Op, group: GatherGroup) -> None:
             hit, missed = b.new_label("near"), b.new_label("far")
             b.branch(near.holds, hit, missed)
             b.begin(hit)
-            words.set(near.load())
+            words.set(b.reinterpret(near.load(), held))
             b.jump(done)
             b.begin(missed)
             b.store(
@@ -155,7 +165,10 @@ def gather_group(memory: MemoryWriter, first: Op, group: GatherGroup) -> None:
     (words,) = values.either(fits, fast, slow)
     for op, distance in group.distances.items():
         for n, var in enumerate(op.results):
-            values.define(var, _field(b, words, 8 * (distance + n * op.detail.size), var.bits))
+            if is_quad:
+                values.define(var, b.shuffle(words, None, range(distance // size + n, held.lanes, count)))
+            else:
+                values.define(var, _field(b, words, 8 * (distance + n * op.detail.size), var.bits))
 
 
 def _field(b: IrBuilder, words: IrValue, start: int, bits: int) -> IrValue:

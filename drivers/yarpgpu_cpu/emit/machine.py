@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from yarpgpu_cpu import addresses
 from yarpgpu_cpu.binary import POINTER_ALIGNMENT, PlacedWindow, RequestSite
-from yarpgpu_cpu.graph import Op, Var, Window
+from yarpgpu_cpu.graph import BasicBlock, Op, Var, Window
 from yarpgpu_cpu.idioms import Cell, StructPointer, expand, item, leave_if
 from yarpgpu_cpu.llvm import I32, I64, PTR, IrBuilder, IrValue, constant, integer, vector
 from yarpgpu_cpu.plan import VARYING, AddressRoot, BufferRoot, Course, KernelPlan
@@ -52,8 +52,8 @@ class VectorMachine:
         """In a sweep, the first lanes of the values that its check has computed."""
         self.checked: dict[Op, CheckedAccess] = {}
         """In a sweep, the accesses that its check has covered."""
-        self.is_rare = False
-        """Sweeps do most of the work of the code being written, so it should be short rather than quick."""
+        self.swept: set[BasicBlock] = set()
+        """In the code for the slices that no sweep takes, the blocks that sweeps have too."""
         self.is_second_copy = False
         """The code being written runs only where the check of a block's load groups has failed."""
         self.mask = constant(self.mask_type, 0)
@@ -83,6 +83,11 @@ class VectorMachine:
         self._load_fixed()
         self.bounds = {root: self._bounds_of(root) for root in dict.fromkeys(self.plan.roots.values())}
 
+    @property
+    def is_rare(self) -> bool:
+        """Sweeps do most of the work of the code being written, so it should be short rather than quick."""
+        return self.basic_block in self.swept
+
     @cached_property
     def inlines_gathers(self) -> bool:
         """A gather is a few instructions for each lane. Hundreds take seconds to compile; calls do not."""
@@ -90,6 +95,12 @@ class VectorMachine:
         accesses = (op for op in self.plan.kernel.ops() if op.kind in ("load", "store") and op not in grouped)
         gathers = sum(op.detail.count for op in accesses if self.plan.shapes[op.args[0]] == VARYING)
         return (gathers + len(self.plan.gathers)) * self.lanes <= _MAX_GATHERED_LANES
+
+    @cached_property
+    def scatters(self) -> int:
+        return sum(
+            op.kind == "store" and self.plan.shapes[op.args[0]] == VARYING for op in self.plan.kernel.ops()
+        )
 
     @cached_property
     def buffer_loads(self) -> int:

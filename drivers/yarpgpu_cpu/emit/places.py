@@ -61,7 +61,7 @@ class NearLoad:
         self._parts: list[tuple[IrValue, IrValue]] = []
         bits, active = places.indices.type.bits, expand(b, mask)
         greatest, tests = (1 << bits - places.signed) - 1, [b.compare("uge", room, WINDOW)]
-        lanes = min(word.lanes, 32 if word.bits <= 16 else 16)
+        lanes = min(word.lanes, 32 if word.bits <= 16 else 16 if word.bits <= 64 else 8)
         for at in range(0, word.lanes, lanes):
             indices, flags = (b.shuffle(v, None, range(at, at + lanes)) for v in (places.indices, active))
             if bits == 8 and places.scale * word.bits == 8 and not places.signed:
@@ -76,6 +76,7 @@ class NearLoad:
         self.holds = b.all_of(*tests)
 
     def load(self) -> IrValue:
+        """The words, as bytes."""
         b, size, registers = self._b, self._word.bits // 8, []
         lowest = b.cast("ptrtoint", self._host, I64)
         highest = b.op("add", lowest, b.op("sub", self._room, WINDOW))
@@ -97,4 +98,4 @@ class NearLoad:
                 )
                 picked = b.select(b.compare("slt", picks, 0), high, low)
                 registers.append(b.shuffle(picked, None, range(min(nbytes, _REGISTER))))
-        return b.reinterpret(b.join(registers), self._word)
+        return b.join(registers)

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from yarpgpu_cpu.emit.gathers import locate
+from yarpgpu_cpu.emit.gathers import locate, pointers
 from yarpgpu_cpu.emit.interleave import zipped
 from yarpgpu_cpu.emit.machine import CheckedAccess
 from yarpgpu_cpu.emit.memory import Attempt, MemoryWriter
 from yarpgpu_cpu.emit.places import Places
 from yarpgpu_cpu.graph import Atom, Op, stored
 from yarpgpu_cpu.idioms import each_lane, item, lowest_lane
-from yarpgpu_cpu.llvm import FALSE, I32, TRUE, IrValue, constant
+from yarpgpu_cpu.llvm import FALSE, I32, TRUE, IrValue, constant, integer
 from yarpgpu_cpu.plan import UNIFORM
 
 _REGISTER = 64
+_MAX_UNROLLED = 4
 _MAX_SPREAD = 8
 """A store with gaps is one masked store, if its lanes lie at most this many elements apart."""
 
@@ -173,13 +174,25 @@ class _StoreWriter:
         """Indices that the analyses cannot follow often turn out to be consecutive."""
         b, m, access = self.b, self.m, self.access
 
-        def one_by_one() -> None:
-            data, whole = m.worker.at("data"), self._zipped()
-            b.store(whole, data)
+        data, element = m.worker.at("data"), integer(8 * access.size, len(self.operands))
+
+        def looped() -> None:
             b.store(places.indices, m.lane_buffer)
             with each_lane(b, m.mask) as lane:
-                element = b.load(whole.type.times(len(self.operands)), item(b, data, lane, access.total))
-                b.store(element, places.of_lane(b, m.lane_buffer, lane), volatile=access.volatile)
+                value = b.load(element, item(b, data, lane, access.total))
+                b.store(value, places.of_lane(b, m.lane_buffer, lane), volatile=access.volatile)
+
+        def unrolled() -> None:
+            for lane, pointer in enumerate(pointers(m, places)):
+                value = b.load(element, b.offset(data, lane * access.total), volatile=True)
+                b.store(value, pointer, volatile=access.volatile)
+
+        def one_by_one() -> None:
+            b.store(self._zipped(), data)
+            if m.is_rare or m.scatters > _MAX_UNROLLED:
+                looped()
+            else:
+                self.values.either(m.is_full(), unrolled, looped, expect=None)
 
         is_unknown = m.plan.shapes[self.address].stride is None
         if (

@@ -79,9 +79,9 @@ class SweepWriter:
                             m.plan, m.steady, m.checked = plan, {}, {}
                 with b.when(b.compare("eq", swept.get(), 0)):
                     go_to(position)
-                    m.is_rare = True
+                    m.swept = set(region.waiting) - sweeps.plan.unreached
                     run(region, m.first_lanes(rest) if plan.slicing.widened else full)
-                    m.is_rare = False
+                    m.swept = set()
                 done.set(b.op("add", position, b.intrinsic("umax", swept.get(), 1)))
                 while_in_row(b.compare("ult", b.op("mul", done.get(), m.lanes), threads))
         m.block, m.fixed[_BLOCK_X] = first_block, first_x

@@ -40,6 +40,21 @@ def simplify_for_lanes(plan: KernelPlan) -> None:
     _rewrite(plan.kernel, plan.slicing, restate=plan.variant.fast)
 
 
+def constant_results(op: Op) -> list[Const]:
+    """The results of an integer operation on constants. Empty for any other."""
+    if not (op.is_pure and op.args and all(isinstance(arg, Const) for arg in op.args)):
+        return []
+    rewriter = _Rewriter(BasicBlock(), op)
+    if op.kind == "table":
+        values = rewriter.restate() or []
+    elif op.kind == "move":
+        values = op.args
+    else:
+        values = [rewriter.make(op.kind, *op.args, bits=op.results[0].bits, detail=op.detail)]
+    found = [value for value in values if isinstance(value, Const)]
+    return found if len(found) == len(values) else []
+
+
 def _rewrite(kernel: FlowGraph, slicing: Slicing | None, *, restate: bool) -> None:
     replaced: dict[Atom, Atom] = {}
     for block in kernel.blocks:
@@ -138,14 +153,14 @@ class _Rewriter:
         if kind in _COMMUTATIVE and isinstance(args[0], Const):
             args.reverse()
         bits = bits or (1 if kind == "icmp" else width)
-        if (simpler := self.fold(kind, bits, args)) is not None:
+        if (simpler := self.fold(kind, bits, args, detail)) is not None:
             return simpler
         result = Var(bits, block=self.block)
         result.op = Op(kind, [result], args, detail, self.op.origin)
         self.block.ops.append(result.op)
         return result
 
-    def fold(self, kind: str, bits: int, args: list[Atom]) -> Atom | None:
+    def fold(self, kind: str, bits: int, args: list[Atom], detail: Any) -> Atom | None:
         match kind, args:
             case ("sext" | "zext" | "trunc", [value]) if value.bits == bits:
                 return value
@@ -155,6 +170,14 @@ class _Rewriter:
                 return self.make("zext" if narrow[0].bits < bits else "trunc", narrow[0], bits=bits)
             case (_, [Const() as a, Const() as b]) if kind in _FOLDS:
                 return const(bits, _FOLDS[kind](a.value, b.value))
+            case ("select", [Const() as condition, a, b]):
+                return a if condition.value else b
+            case ("smin" | "smax" | "umin" | "umax", [Const() as a, Const() as b]):
+                pick = min if kind.endswith("min") else max
+                return pick(a, b, key=lambda number: number.signed if kind[0] == "s" else number.value)
+            case ("icmp", [Const() as a, Const() as b]):
+                x, y = (a.signed, b.signed) if detail[0] == "s" else (a.value, b.value)
+                return Const(1, int(getattr(operator, detail[-2:])(x, y)))
             case ("add" | "sub" | "or" | "xor" | "shl" | "lshr" | "ashr", [value, Const(value=0)]):
                 return value
             case ("mul", [value, Const(value=1)]):

@@ -1,15 +1,14 @@
-"""Passes for addresses whose stride is a parameter, as in `pixels[x * channels]`.
+"""Pass: find the parameters that set an address's stride, as in `pixels[x * channels]`.
 
-Such an address is a gather. `find_factors` assumes `find_shapes`, and sets `plan.factors` to the offsets and
-sizes of those parameters. Where one is small, the driver asks for a variant that has it in `constants`, and
-`fix_parameters` puts the number in its place. That pass assumes SSA, and `simplify` folds what it leaves.
+Such an address is a gather. Assumes `find_shapes`, and sets `plan.factors` to the offsets and sizes of those
+parameters. Where one is small, the driver asks for a variant that has it in `constants`.
 """
 
 from __future__ import annotations
 
 from yarpgpu.ptx.graphs import reachable
 from yarpgpu_cpu.analysis.shapes import addresses_of
-from yarpgpu_cpu.graph import Const, Op, Var, inputs
+from yarpgpu_cpu.graph import Op, Var, inputs
 from yarpgpu_cpu.plan import KernelPlan
 
 
@@ -25,11 +24,3 @@ def find_factors(plan: KernelPlan) -> None:
                         if plan.shapes[rising].stride:
                             found.add((op.detail, op.results[0].bits // 8))
     plan.factors = sorted(found)
-
-
-def fix_parameters(plan: KernelPlan) -> None:
-    constants = dict(plan.variant.constants)
-    for op in plan.kernel.ops():
-        if op.kind == "param" and (key := (op.detail, op.results[0].bits // 8)) in constants:
-            bits = op.results[0].bits
-            op.kind, op.args, op.detail = "add", [Const(bits, constants[key]), Const(bits, 0)], None

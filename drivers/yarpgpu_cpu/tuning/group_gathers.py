@@ -13,7 +13,6 @@ from yarpgpu_cpu.graph import MemoryAccess, Op, Window
 from yarpgpu_cpu.plan import VARYING, GatherGroup, KernelPlan
 from yarpgpu_cpu.transform.merge_stores import MAX_STRIDE
 
-_WORD = 8
 _MAX_SHUFFLED_ELEMENTS = 16
 
 
@@ -45,10 +44,17 @@ def find_gathers(plan: KernelPlan, but: Container[Op]) -> dict[Op, GatherGroup]:
             elif op not in but and _is_gather(plan, op):
                 found, size = sums.of(op.args[0]), op.detail.total
                 # Only where the same indices are extended is the distance exact, whether or not they wrap.
-                key = found.terms, found.extensions, size, found.constant % size, op.detail.space
+                key = (
+                    found.terms,
+                    found.extensions,
+                    size,
+                    found.constant % size,
+                    op.detail.space,
+                    op.detail.size,
+                )
                 near = growing.setdefault(key, [])
                 group = next(
-                    (g for g in near if all(abs(found.constant - c) + size <= _WORD for c in g.values())),
+                    (g for g in near if all(abs(found.constant - c) + size <= _word(op) for c in g.values())),
                     None,
                 )
                 if group is None:
@@ -60,11 +66,18 @@ def find_gathers(plan: KernelPlan, but: Container[Op]) -> dict[Op, GatherGroup]:
     return {op: g for op, g in firsts.items() if len(g.distances) > 1 or plan.shapes[op.args[0]] == VARYING}
 
 
+def _word(op: Op) -> int:
+    """The most bytes that a lane loads at once."""
+    return 16 if op.detail.size >= 4 else 8
+
+
 def _is_gather(plan: KernelPlan, op: Op) -> bool:
     root = plan.roots.get(op.args[0])
     is_local = op.detail.space == "local" or (isinstance(root, Window) and root.space == "local")
     stride = plan.shapes[op.args[0]].stride
-    return stride != 0 and not is_wide(op.detail, stride or 0) and op.detail.total <= _WORD and not is_local
+    return (
+        stride != 0 and not is_wide(op.detail, stride or 0) and op.detail.total <= _word(op) and not is_local
+    )
 
 
 def _group(constants: dict[Op, int]) -> GatherGroup:

@@ -11,6 +11,7 @@ Assumes all other passes. Sets `plan.sweeps` for the paths without loops, and dr
 from __future__ import annotations
 
 import copy
+from collections import Counter
 
 from yarpgpu.ptx.graphs import reachable
 from yarpgpu_cpu.analysis import affine
@@ -61,6 +62,9 @@ def find_sweeps(plan: KernelPlan) -> None:
     inner = copy.copy(plan)
     inner.shapes, inner.lazy, inner.load_groups = shapes, lazy, {}
     inner.unreached = _unreached(plan, wide)
+    counts = Counter(bool(b.loop) for b in plan.kernel.blocks for op in b.ops if not op.is_pure)
+    if counts[True] > 2 * counts[False]:
+        return  # The loops are the kernel's work, and every slice would try a sweep in vain.
     sweeps, sums = Sweeps(inner, joined, courses, {}), Sums(plan.shapes, slicing.lanes)
     for region in shapes.schedule.regions:
         blocks = [block for block in region.blocks if block not in inner.unreached]
