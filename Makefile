@@ -7,7 +7,7 @@ CUDA ?= cu13
 # Optional parts for `make test`, as in WITH=opencl,opengl,video,ray,ros,preview. The tests of the others skip.
 WITH ?=
 BIN := $(VENV)/bin
-BENCHMARKS ?= checker command cpu_kernels cpu_overheads cpu_vision finding gpu_bounds gpu_execute gpu_launch gpu_examples \
+BENCHMARKS ?= checker command cpu_everyday cpu_kernels cpu_overheads cpu_vision finding gpu_bounds gpu_execute gpu_launch gpu_examples \
 	gpu_vision gpu_stream flow_overheads flow_memory flow_cameras \
 	opencl_execute opencl_translated opengl_execute isolated leaks limits ray_workers
 # How many sanitizers run side by side, each on its share of the tests.

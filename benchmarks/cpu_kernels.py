@@ -7,11 +7,14 @@ import sys
 from typing import Any
 
 import numpy as np
-from cpu_peers import NUMBA, Pocl
+from cpu_peers import Pocl
 from cpu_workloads import SOURCES, Workload, ours, workloads
-from harness import Case, measure, print_table, verdict
+from harness import Case, measure, optional, print_table, verdict
 
 import yarpgpu
+
+NUMBA = getattr(optional("numba_peer"), "NUMBA", {})
+FIRST_FIVE = {"bw", "blur", "mandelbrot", "reduce", "matmul"}
 
 
 def own_copy(work: Workload) -> list[Any]:
@@ -62,8 +65,8 @@ def main() -> None:
             rows.append(
                 [work.name, *cells, f"{ratio:.1f}x", f"{work.target}x", verdict(ratio >= work.target)]
             )
-        if ratios.keys() >= NUMBA.keys():
-            mean = statistics.geometric_mean(ratios[name] for name in NUMBA)
+        if ratios.keys() >= FIRST_FIVE:
+            mean = statistics.geometric_mean(ratios[name] for name in FIRST_FIVE)
             rows.append(
                 ["geometric mean of the first five", "", "", "", f"{mean:.1f}x", "6x", verdict(mean >= 6)]
             )

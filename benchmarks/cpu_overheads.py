@@ -7,6 +7,8 @@ import random
 import statistics
 import tempfile
 import time
+from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -37,6 +39,21 @@ def large_kernel(statements: int) -> str:
     }}"""
 
 
+def many_loads(lines: int) -> str:
+    body = " ".join(f"v += in[{n} + ((i + {n + 7}) & 1023)] * 0.5f;" for n in range(lines))
+    return f"""extern "C" __global__ void large(const float* in, float* out) {{
+        int i = blockIdx.x * blockDim.x + threadIdx.x; float v = 0; {body} out[i] = v; }}"""
+
+
+FILTER = """extern "C" __global__ void large(const float* in, float* out, int w, int h) {
+    int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
+    float sum = 0;
+    _Pragma("unroll") for (int j = -10; j <= 10; j++) _Pragma("unroll") for (int i = -10; i <= 10; i++)
+        sum += in[min(max(y + j, 0), h - 1) * w + min(max(x + i, 0), w - 1)] * (1.f / (1 + i * i + j * j));
+    out[y * w + x] = sum;
+}"""
+
+
 def time_to_first_launch(path: Path, name: str, arguments: list[object], block: tuple[int, ...]) -> float:
     """From PTX to the end of one block, on a newly opened device."""
     with yarpgpu.open("(device cpu)") as gpu:
@@ -61,10 +78,13 @@ def compile_rows(folder: Path) -> list[list[object]]:
         for times in (cold, warm):
             times.append(time_to_first_launch(path, work.name, work.arguments, work.block))
 
+    def first_launch(source: str, *numbers: np.int32) -> list[float]:
+        path.write_bytes(Recipe(target).compile(source).code.data)
+        return [time_to_first_launch(path, "large", [*np.zeros((2, 4096), np.float32), *numbers], (256,))]
+
     path = folder / "large.ptx"
-    path.write_bytes(Recipe(target).compile(large_kernel(1750)).code.data)
+    large = first_launch(large_kernel(1750))
     size = len(parse(Recipe(target).load(path).code.data.decode(), "large").kernels[0].instructions)
-    large = time_to_first_launch(path, "large", [np.zeros(4096, np.float32) for _ in range(2)], (256,))
 
     def row(what: str, times: list[float], unit: str, limit: float) -> list[object]:
         typical, worst = ({"s": 1, "ms": 1e3}[unit] * f(times) for f in (statistics.median, max))
@@ -74,7 +94,10 @@ def compile_rows(folder: Path) -> list[list[object]]:
     return [
         row("Compile one of the eight workloads", cold, "s", 0.5),
         row("Reload it from the cache", warm, "ms", 20),
-        row(f"Compile {size:,} instructions", [large], "s", 20),
+        row(f"Compile {size:,} instructions", large, "s", 20),
+        row("Compile 100 lines that each load", first_launch(many_loads(100)), "s", 1),
+        row("Compile 1,000 such lines", first_launch(many_loads(1000)), "s", 10),
+        row("Compile an unrolled 21x21 filter", first_launch(FILTER, np.int32(256), np.int32(1)), "s", 4),
     ]
 
 
@@ -98,16 +121,16 @@ def scaling_rows() -> list[list[object]]:
     """Two hardware threads of one core count as one."""
     topology = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
     cores, rows = len({Path(topology.format(cpu)).read_text() for cpu in os.sched_getaffinity(0)}), []
-    with yarpgpu.open("(device cpu) (threads 1)") as one, yarpgpu.open("(device cpu)") as every:
-        for work in (work for work in workloads() if work.name in ("mandelbrot", "matmul")):
-            cases = ours(one, work), ours(every, work)
-            cases[0].name = "one"
-            times = measure(cases)
-            gain = times["one"].median / times["yarpgpu"].median
-            figure = f"{gain:.1f}x, {gain / cores:.2f} of linear"
-            rows.append(
-                [f"{work.name} on {cores} cores", figure, "0.7 of linear", verdict(gain >= 0.7 * cores)]
-            )
+    counts = sorted({cores, *(1 << n for n in range(1, cores.bit_length()))})
+    for work, count in product((w for w in workloads() if w.name in ("mandelbrot", "matmul")), counts):
+        with (
+            yarpgpu.open("(device cpu) (threads 1)") as one,
+            yarpgpu.open(f"(device cpu) (threads {count})") as many,
+        ):
+            times = measure([replace(ours(one, work), name="one"), ours(many, work)])
+        gain = times["one"].median / times["yarpgpu"].median
+        figure = f"{gain:.1f}x, {gain / count:.2f} of linear"
+        rows.append([f"{work.name} on {count} cores", figure, "0.8 of linear", verdict(gain >= 0.8 * count)])
     return rows
 
 

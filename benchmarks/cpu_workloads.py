@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,8 +27,8 @@ class Workload(NamedTuple):
     """How many times faster than PoCL."""
 
 
-def ours(gpu: yarpgpu.IGPUDevice, work: Workload) -> Case:
-    source = next(path for path in SOURCES if f"void {work.name}(" in path.read_text())
+def ours(gpu: yarpgpu.IGPUDevice, work: Workload, sources: Sequence[Path] = SOURCES) -> Case:
+    source = next(path for path in sources if f"void {work.name}(" in path.read_text())
     kernel = gpu.load(source)[work.name]
     given = [gpu.array(a) if isinstance(a, np.ndarray) else a for a in work.arguments]
 
@@ -39,7 +39,7 @@ def ours(gpu: yarpgpu.IGPUDevice, work: Workload) -> Case:
     return Case("yarpgpu", run, lambda *_: work.is_right(given[work.output].numpy()))
 
 
-def _equals(expected: np.ndarray) -> Callable[[np.ndarray], bool]:
+def equals(expected: np.ndarray) -> Callable[[np.ndarray], bool]:
     return lambda out: np.array_equal(out, expected)
 
 
@@ -47,9 +47,15 @@ def _close(expected: np.ndarray) -> Callable[[np.ndarray], bool]:
     return lambda out: np.allclose(out, expected, rtol=1e-4)
 
 
-def _nearly_all(expected: np.ndarray, tolerance: int) -> Callable[[np.ndarray], bool]:
+def nearly_all(expected: np.ndarray, tolerance: int) -> Callable[[np.ndarray], bool]:
     """Compilers fuse different operations, which moves a few pixels across an edge."""
     return lambda out: bool(np.mean(np.abs(out.astype(int) - expected) <= tolerance) > 0.995)
+
+
+def counts_of(image: np.ndarray) -> Callable[[np.ndarray], bool]:
+    """Every run adds to the bins."""
+    once = np.bincount(image.ravel())
+    return lambda out: bool(out.any()) and np.array_equal(out, once * (out.sum() // image.size))
 
 
 def _escape_counts() -> np.ndarray:
@@ -79,7 +85,7 @@ def workloads() -> list[Workload]:
     rgb, gray = random.integers(0, 256, (H, W, 3), np.uint8), random.integers(0, 256, (H, W), np.uint8)
     floats, square = random.random(1 << 24, np.float32), random.random((2048, 2048), np.float32)
     a, b = random.random((2, 512, 512), np.float32)
-    is_gray = _equals(np.repeat(rgb.sum(2, keepdims=True) // 3, 3, 2))
+    is_gray = equals(np.repeat(rgb.sum(2, keepdims=True) // 3, 3, 2))
     padded = np.pad(gray.astype(int), 2, "edge")
     blurred = sum(padded[j : j + H, i : i + W] for j in range(5) for i in range(5)) // 25
     turn = [np.float32(np.cos(0.3)), np.float32(np.sin(0.3))]
@@ -89,22 +95,17 @@ def workloads() -> list[Workload]:
         np.zeros(1 << 16, np.float32),
         np.zeros(256, np.uint32),
     )
-    histogram = np.bincount(gray.ravel())
-
-    def is_histogram(out: np.ndarray) -> bool:
-        """Every run adds to the bins."""
-        return bool(out.any()) and np.array_equal(out, histogram * (out.sum() // gray.size))
 
     return [
         Workload("bw", [rgb, like(rgb), *size], 1, *tiles, is_gray, 3),
-        Workload("blur", [gray, like(gray), *size], 1, *tiles, _equals(blurred), 6),
+        Workload("blur", [gray, like(gray), *size], 1, *tiles, equals(blurred), 6),
         Workload(
             "mandelbrot",
             [counts, *[np.int32(1024)] * 2],
             0,
             (32, 128),
             (32, 8),
-            _nearly_all(_escape_counts(), 0),
+            nearly_all(_escape_counts(), 0),
             6,
         ),
         Workload(
@@ -117,12 +118,10 @@ def workloads() -> list[Workload]:
             5,
         ),
         Workload("matmul", [a, b, like(a), np.int32(512)], 2, (32, 32), (16, 16), _close(a @ b), 8),
-        Workload("histogram", [gray, bins, np.int32(gray.size)], 1, (256,), (256,), is_histogram, 1),
+        Workload("histogram", [gray, bins, np.int32(gray.size)], 1, (256,), (256,), counts_of(gray), 1),
+        Workload("warp", [gray, like(gray), *size, *turn], 1, *tiles, nearly_all(_turned(gray, *turn), 1), 1),
         Workload(
-            "warp", [gray, like(gray), *size, *turn], 1, *tiles, _nearly_all(_turned(gray, *turn), 1), 1
-        ),
-        Workload(
-            "transpose", [square, like(square), np.int32(2048)], 1, (64, 64), (32, 8), _equals(square.T), 1
+            "transpose", [square, like(square), np.int32(2048)], 1, (64, 64), (32, 8), equals(square.T), 1
         ),
         *(
             Workload(name, [*size, rgb, like(rgb)], 3, *pixels, is_gray, 3)
