@@ -46,6 +46,16 @@ def test_the_clock_advances(checked):
     assert elapsed[0] >= 1_000_000
 
 
+@pytest.mark.parametrize("step", [16, 32], ids=["overlapping", "apart"])
+def test_rows_of_a_warp_keep_their_order_if_they_reach_past_their_tile(compile_on, step):
+    source = f"""__global__ void k(int* o, int pitch) {{
+        o += threadIdx.y * pitch + blockIdx.x * {step} + threadIdx.x;
+        o[0] = 1; asm volatile("" ::: "memory"); o[16] = 2; }}"""
+    with yarpgpu.open("(device cpu)") as cpu:
+        cpu.compile(source)["k"](out := np.zeros(step + 32, np.int32), step, grid=1, block=(16, 2))
+    assert out[::16].tolist() == {16: [1, 2, 2], 32: [1, 2, 1, 2]}[step]
+
+
 PADDING = 'asm volatile("" ::: "memory"); pad[t]++;' * 50
 MEETINGS = {
     "a shared flag": (

@@ -166,7 +166,10 @@ class _Indices:
                 case _:
                     irregular.append(term)
         extent = max(touched) - min(touched) + 1
-        if not irregular and not (pitched and extent > abs(steps[X])):
+        # Rows are trusted to lie apart if a thread keeps to its element, or the row of a block to its tile.
+        tile = abs(index.get((self._numbers.get("ctaid.x", -1),), 0))
+        stays_in_row = extent <= max(abs(steps[X]), tile - (self._block[X] - 1) * abs(steps[X]))
+        if not irregular and (stays_in_row or not pitched):
             distances = _distances(self._block, tuple(steps), frozenset(pitched))
             return set(touched).isdisjoint(at + distance for at in touched for distance in distances)
         # Stores to the fields of an element meet only in one instruction, where any thread may win.

@@ -77,6 +77,7 @@ def shape_rules(plan: KernelPlan, lanes: int, *, in_step: bool) -> tuple[OpRule,
     # A guard costs a test, and gains only where it saves a gather, a mask or a vector division.
     worth_a_guard = reachable([*conditions, *quotients], sources) | addresses
     has_locals = any(window.space == "local" for window in kernel.windows)
+    bordered = _bordered(plan) if plan.slicing.slices_per_run == 1 and not plan.slicing.widened else set()
 
     def of_op(op: Op, args: list[LaneShape]) -> LaneShape:
         if not op.is_pure:
@@ -89,7 +90,7 @@ def shape_rules(plan: KernelPlan, lanes: int, *, in_step: bool) -> tuple[OpRule,
         if rule is None or (op.kind == "select" and rule.guard and not args[0].guarded):
             return VARYING
         guarded = rule.guard is not None or any(shape.guarded for shape in args)
-        is_wasted = guarded and worth_a_guard.keys().isdisjoint(op.results)
+        is_wasted = guarded and (op in bordered or worth_a_guard.keys().isdisjoint(op.results))
         return VARYING if is_wasted else LaneShape(rule.stride, guarded)
 
     def of_phi(phi: Phi, joined: LaneShape, merges: bool) -> LaneShape:
@@ -103,6 +104,17 @@ def shape_rules(plan: KernelPlan, lanes: int, *, in_step: bool) -> tuple[OpRule,
         )
 
     return of_op, of_phi
+
+
+def _bordered(plan: KernelPlan) -> set[Op]:
+    """The clamps of `threadIdx.x` alone. If a row of the block is one slice, their guards mostly fail."""
+    same: set[Atom] = set()
+    for op in plan.kernel.ops():
+        is_same = op.args and op.is_pure and all(isinstance(arg, Const) or arg in same for arg in op.args)
+        if op.kind == "lane" or is_same:
+            same.update(op.results)
+    clamps = (op for op in plan.kernel.ops() if op.kind in ("smin", "smax", "umin", "umax"))
+    return {op for op in clamps if not same.isdisjoint(op.args)}
 
 
 def addresses_of(kernel: FlowGraph) -> Iterable[Atom]:

@@ -98,7 +98,7 @@ def _one_by_one(m: VectorMachine, numbers: IrValue) -> Iterator[IrValue]:
     """A vector's lanes as scalars. They go through memory, which is quicker than extracting each."""
     b, buffer = m.b, m.lane_buffer
     b.store(numbers, buffer, volatile=True)
-    bits, step = numbers.type.bits, 64
+    bits, step = numbers.type.bits, 64 if numbers.type.bits < 32 else numbers.type.bits
     for at in range(0, bits * numbers.type.lanes, step):
         word = b.load(integer(step), b.offset(buffer, at // 8), volatile=True)
         for shift in range(0, min(step, bits * numbers.type.lanes), bits):
