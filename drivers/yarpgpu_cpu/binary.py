@@ -14,7 +14,7 @@ class Variant(NamedTuple):
     """What a kernel's machine code is specialised on.
 
     Another block shape compiles another variant, and so do arrays that overlap, are oddly aligned, or are
-    slices of one array.
+    slices of one array, and a small number of channels.
     """
 
     kernel: str

@@ -53,6 +53,18 @@ def test_addresses_are_affine(body, stride):
     assert strides(plan_of(body), "load", "store") == {stride}
 
 
+def test_a_counter_stays_uniform_past_lanes_that_part_and_agree_on_it():
+    body = """int n = 0;
+        if (h > 1) { n = w; if (in[x]) out[x] = 1; asm volatile("" ::: "memory"); }
+        out[x + n] = 2;"""
+    assert strides(plan_of(body), "store") == {1}
+
+
+def test_narrow_blocks_share_a_slice_and_counts_need_no_lock():
+    plan = plan_of("atomicAdd((int*)out + in[y * w + x], 1);", (8, 8, 1))
+    assert plan.slicing.blocks_per_slice == 4 and plan.partial_sums
+
+
 def test_a_looked_up_address_is_a_gather():
     assert strides(plan_of("out[x] = in[in[x]];"), "load") == {1, None}
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import yarpgpu
+from yarpgpu_cpu import jit
 
 SOURCE = (Path(__file__).with_name("kernels") / "stopping.cu").read_text()
 HUGE = (2**31 - 1, 65535, 65535)
@@ -78,3 +79,14 @@ def test_a_launch_releases_the_gil(checked):
     program["polling"](flag, grid=3, block=64)
     watcher.join()
     assert flag.tolist() == [1, 1]
+
+
+@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs a signal that interrupts a read")
+def test_ctrl_c_while_a_huge_kernel_compiles():
+    steps = (f"%v{n + 1} = sdiv <32 x i64> %v{n}, %by" for n in range(100_000))  # Minutes of work.
+    head = "define <32 x i64> @kernel(<32 x i64> %v0, <32 x i64> %by) {"
+    text, started = "\n".join([head, *steps, "ret <32 x i64> %v100000 }"]), time.monotonic()
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(0.5, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]).start()
+        jit.compile_object(text)
+    assert time.monotonic() - started < PATIENCE

@@ -1,4 +1,4 @@
-"""Atomic operations: one lane after another, each atomic against the pool's other threads."""
+"""Atomic operations: one lane after another, with locks only where another worker could see the memory."""
 
 from __future__ import annotations
 
