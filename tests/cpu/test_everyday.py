@@ -135,7 +135,7 @@ def test_a_scatter_writes_only_the_active_lanes(cpu, type_):
         2 * i,
         i + i // 40,
         np.where(i % 3, i, -1),
-        np.where(i < 90, i + 110, -1),
+        np.where(i < 110, i + 110, -1),
     ):
         for side in (0, 1):
             out, expected = fenced(np.zeros(200, TYPES[type_]), side), np.zeros(200, TYPES[type_])
@@ -222,15 +222,15 @@ def test_a_kernel_that_reads_its_counts_sees_them(cpu, reader):
 
 def test_a_large_stencil_is_right_at_its_borders_and_reports_an_overrun(cpu):
     body = """int sum = 0;
-        _Pragma("unroll") for (int j = 0; j < 9; j++) _Pragma("unroll") for (int i = 0; i < 9; i++)
-            sum += in[min(max(y + j - 4, 0), h - 1) * w + min(max(x + i - 4, 0), w - 1)] * weights[9 * j + i];
+        _Pragma("unroll") for (int j = 0; j < 11; j++) _Pragma("unroll") for (int i = 0; i < 11; i++)
+            sum += in[min(max(y + j - 5, 0), h - 1) * w + min(max(x + i - 5, 0), w - 1)] * weights[11 * j + i];
         out[y * w + x] = sum;"""
     run = kernel(cpu, "const unsigned char* in, const int* weights, int* out, int w, int h", body)
-    image, weights, out = noise((8, 112)), noise((9, 9), np.int32), np.zeros((8, 112), np.int32)
+    image, weights, out = noise((8, 112)), noise((11, 11), np.int32), np.zeros((8, 112), np.int32)
     run(fenced(image.ravel(), 1), weights, out, 112, 8, grid=(7, 2), block=(16, 4))
-    windows = np.lib.stride_tricks.sliding_window_view(np.pad(image, 4, "edge"), (9, 9))
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(image, 5, "edge"), (11, 11))
     assert_array_equal(out, (windows * weights).sum((2, 3)))
     out[:] = -1
-    with pytest.raises(yarpgpu.KernelFault, match="offset 320 of weights"):
-        run(image, weights.ravel()[:80], out, 112, 8, grid=(7, 2), block=(16, 4))
+    with pytest.raises(yarpgpu.KernelFault, match="offset 480 of weights"):
+        run(image, weights.ravel()[:120], out, 112, 8, grid=(7, 2), block=(16, 4))
     assert_array_equal(out, -1)
