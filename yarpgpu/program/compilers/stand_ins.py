@@ -3,6 +3,8 @@
 Its maths, `printf`, `malloc`, `memcpy` and `size_t` are built in, so most only have to exist.
 """
 
+import ctypes
+
 
 def _macros(**values: object) -> str:
     return "".join(f"#ifndef {name}\n#define {name} {value}\n#endif\n" for name, value in values.items())
@@ -31,11 +33,12 @@ _STDINT = "".join(f"typedef {type_} {name};\n" for name, type_ in _INTEGER_TYPES
     **{f"UINT{bits}_MAX": f"{2**bits - 1}{'U' * (bits >= 32)}" for bits in _INTEGERS},
     SIZE_MAX="UINT64_MAX",
 )
+_ULONG_MAX = ctypes.c_ulong(-1).value  # NVRTC's `long` is the host's.
 _LIMITS = _macros(
     CHAR_BIT=8, SCHAR_MIN="(-128)", SCHAR_MAX=127, UCHAR_MAX=255,
     SHRT_MIN="(-32768)", SHRT_MAX=32767, USHRT_MAX=65535,
     INT_MIN="(-INT_MAX - 1)", INT_MAX=2**31 - 1, UINT_MAX=f"{2**32 - 1}U",
-    LONG_MIN="(-LONG_MAX - 1)", LONG_MAX=f"{2**63 - 1}L", ULONG_MAX=f"{2**64 - 1}UL",
+    LONG_MIN="(-LONG_MAX - 1)", LONG_MAX=f"{_ULONG_MAX // 2}L", ULONG_MAX=f"{_ULONG_MAX}UL",
     LLONG_MIN="(-LLONG_MAX - 1)", LLONG_MAX=f"{2**63 - 1}LL", ULLONG_MAX=f"{2**64 - 1}ULL",
 )  # fmt: skip
 _FLOAT = _macros(
