@@ -149,7 +149,7 @@ def build(
     if file.kind != "cu":
         raise ProgramError(f"{file.name} is not CUDA source. Build from a .cu file.")
     path = Path(output) if output is not None else file.path.with_suffix(".cubin")
-    if path.is_dir() or str(output).endswith(os.sep):
+    if path.is_dir() or str(output).endswith(("/", os.sep)):
         path /= file.path.with_suffix(".cubin").name
     if path.suffix.lower() in (".cu", ".cuh", ".h", ".hpp", ".ptx"):
         raise ProgramError(

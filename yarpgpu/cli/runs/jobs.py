@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 from collections.abc import Sequence
 from fractions import Fraction
 from pathlib import Path
@@ -131,7 +132,7 @@ def one_for_each(outputs: Sequence[str], count: int) -> Sequence[str]:
 
 def _numbered(output: str, number: int) -> str:
     target = Path(output)
-    if target.is_dir() or output.endswith("/") or not names_a_file(target):
+    if target.is_dir() or output.endswith(("/", os.sep)) or not names_a_file(target):
         return f"{target / str(number)}/"
     return str(target.with_stem(f"{target.stem}-{number}"))
 
@@ -141,7 +142,7 @@ def _plan_one(
 ) -> list[Job | Clip]:
     suffix = None if kind is None else _written_suffix(kind)
     target = Path(output)
-    named_as_folder = target.is_dir() or output.endswith("/")
+    named_as_folder = target.is_dir() or output.endswith(("/", os.sep))
     work: list[Job | Clip]
     if not named_as_folder and target.suffix.lower() in files.WRITTEN_VIDEOS:
         work, is_file = [_to_video(inputs, target, needs)], True

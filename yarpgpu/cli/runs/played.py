@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import logging
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -224,7 +225,7 @@ class _Player:
         assert given
         pixel = recipe.result_type(recipe.sample_results(given)[number], number, given.name)
         is_bag = bags.is_output(output, chosen.kind)
-        is_folder = not is_bag and (path.is_dir() or output.endswith("/") or not names_a_file(path))
+        is_folder = not is_bag and (path.is_dir() or output.endswith(("/", os.sep)) or not names_a_file(path))
         suffix = path.suffix.lower()
         if is_folder:
             suffix = files.image_suffix(chosen.kind or recipe.usual_suffix or ("png" if pixel else "npy"))

@@ -117,7 +117,7 @@ class VideoWriter:
             self._flush(last)
             self._end_file()
             # A full disk may show only now, and after a power cut the name must not lead to half a file.
-            with self._file.partial.open("rb") as file:
+            with self._file.partial.open("r+b") as file:  # Windows syncs only what is open for writing.
                 os.fsync(file.fileno())
             self._file.commit()
             self._file = None
