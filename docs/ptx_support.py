@@ -21,7 +21,7 @@ IRREGULAR = {
     "Control flow": "`bra`, `brx.idx`, `ret`, `exit`, `trap`, `brkpt`; `call`, also recursive and through "
     "pointers",
     "Stack": "`alloca`, `stacksave`, `stackrestore`",
-    "Barriers": "`bar` and `barrier` with `.sync` or `.red`, for a whole block; `bar.warp.sync`",
+    "Barriers": "`bar` and `barrier` with `.sync`, `.red` or `.arrive`; `bar.warp.sync`",
     "Warp operations": "`shfl`, `vote`, `match`, `redux`, `activemask`, `elect`",
     "Tensor cores": "`wmma` and `mma` on `f16`, `bf16`, `tf32`, `f64`, `s8` and `u8`, but not sparse, nor "
     "`m8n8k4` on `f16`; `ldmatrix` and `stmatrix` for `m8n8`. Each product is added with one rounding, so a "
@@ -45,7 +45,7 @@ REFUSED = {
         for name, opcodes in NEED_A_GPU.items()
     },
     "Device-side launches": "calls to the CUDA device runtime",
-    "Barriers for part of a block": "`bar.arrive`, and `bar` with a thread count",
+    "Some barriers for part of a block": "a thread count on `bar.red`, or on barrier 0",
     "128-bit scalars": "`ld`, `st` and `atom` with `.b128`",
     "Linking": "functions and variables that another file defines",
 }

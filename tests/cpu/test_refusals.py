@@ -34,7 +34,7 @@ def cpu():
         ("call.uni cudaLaunchDeviceV2, ();", "device-side launches"),
         ("barrier.cluster.arrive;", "clusters"),
         ("mov.u32 r0, %clusterid.x;", "clusters"),
-        ("bar.sync 1, 64;", "part of a block"),
+        ("bar.sync 0, 64;", "part of a block"),
         ("call elsewhere;", "elsewhere is defined in another file"),
         ("ld.global.u32 r0, [foreign];", "foreign is defined in another file"),
         ("frobnicate.u32 r0, r1;", "frobnicate"),

@@ -10,7 +10,9 @@ from yarpgpu_cpu import addresses
 from yarpgpu_cpu.graph import Atom, BasicBlock, Const, FlowGraph, MemoryAccess, Op, Var, Window, const
 from yarpgpu_cpu.instructions import Unsupported, look_up
 
-_RESERVED_BYTES = 288
+BARRIER_WORDS = 288
+"""Where the counted barriers are in the reserved shared memory, after what a GPU has there."""
+_RESERVED_BYTES = BARRIER_WORDS + 16 * 8
 
 
 class Assembler:

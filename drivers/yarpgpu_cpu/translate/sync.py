@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from yarpgpu.ptx.syntax import TYPE_BITS, Instruction
-from yarpgpu_cpu.graph import Atom, Collective, Const
+from yarpgpu.ptx.syntax import TYPE_BITS, Instruction, Integer
+from yarpgpu_cpu.graph import Atom, BasicBlock, Collective, Const, MemoryAccess
 from yarpgpu_cpu.instructions import Unsupported
+from yarpgpu_cpu.translate.assembler import BARRIER_WORDS
 from yarpgpu_cpu.translate.frames import CallFrame
 from yarpgpu_cpu.translate.memory import allow, operands
 
@@ -81,6 +82,42 @@ def _elect(frame: CallFrame, instruction: Instruction) -> None:
     frame.write_all(destination, [leader, elected], ("b32", "pred"))
 
 
+def _counted_barrier(frame: CallFrame, instruction: Instruction) -> None:
+    """PTX ISA, "bar": a warp counts as 32 threads. One of its lanes adds them to a word, and polls that.
+
+    The word's low half counts arrivals. The warp that completes a round carries them into the high half.
+    """
+    code, warp, fence = frame.code, Const(32, 0xFFFFFFFF), 'syncscope("singlethread") seq_cst'
+    allow(instruction, "cta", "sync", "arrive", "aligned")
+    number, threads = (frame.read(operand, "u32") for operand in operands(instruction, 2))
+    offset = code.binary("add", code.binary("shl", code.binary("and", number, 15), 3), BARRIER_WORDS)
+    word = code.binary("add", code.reserved(), code.resize(offset, 64))
+    access = MemoryAccess("shared", 4, volatile=True)
+    done, early, again = BasicBlock(), BasicBlock(), BasicBlock()
+
+    def add(amount: Atom) -> Atom:
+        return code.value("atomic", 32, word, amount, detail=access._replace(update="add.u32"))
+
+    code.emit("warp", [], [warp], Collective("sync"))
+    present = code.value("warp", 32, Const(1, 1), warp, detail=Collective("vote", "ballot"))
+    leader = code.compute("bfind.u32", present)
+    code.branch(code.compare("ne", code.binary("xor", leader, frame.symbol("%laneid")), 0), done)
+    code.emit("fence", [], [], fence)
+    before = add(Const(32, 32))
+    count = code.binary("and", before, 0xFFFF)
+    code.branch(code.compare("ne", code.compute("rem.u32", code.binary("add", count, 32), threads), 0), early)
+    add(code.binary("sub", Const(32, 1 << 16), threads))
+    code.leave(done)
+    code.block = early
+    if "sync" in instruction.modifiers:
+        own = code.binary("add", code.binary("lshr", before, 16), code.compute("div.u32", count, threads))
+        code.enter(again)
+        rounds = code.binary("lshr", code.value("load", 32, word, detail=access), 16)
+        code.branch(code.compare("sle", code.resize(code.binary("sub", rounds, own), 16), 0), again)
+    code.enter(done)
+    code.emit("warp", [], [warp], Collective("sync"))
+
+
 def _barrier(frame: CallFrame, instruction: Instruction) -> None:
     """Barriers that the whole block joins are all alike, so their number does not matter."""
     code, modifiers, given = frame.code, instruction.modifiers, instruction.operands
@@ -89,7 +126,10 @@ def _barrier(frame: CallFrame, instruction: Instruction) -> None:
         return
     reduces = "red" in modifiers
     if "arrive" in modifiers or len(given) > (3 if reduces else 1):
-        raise Unsupported("barriers for a part of a block are not supported")
+        if reduces or given[:1] == (Integer(0),):
+            raise Unsupported("a barrier for a part of a block cannot reduce, nor have the number 0")
+        _counted_barrier(frame, instruction)
+        return
     code.kernel.splits_warps_at_barriers |= instruction.opcode == "barrier" and "aligned" not in modifiers
     if not reduces:
         allow(instruction, "cta", "sync", "aligned")
