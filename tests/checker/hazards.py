@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 N = 4096
+GIVEN = np.random.default_rng(1).integers(0, 1000, N, np.int32)
 _HEAD = re.compile(
     r"// (\d+) x ([\d,]+): (\w+)(?: in ([\w ]+))?(, found by default)?\n"
     r"KERNEL\((\w+)\)(?:.*\}.*|(?:.*\n)+?\})$",
@@ -38,9 +39,8 @@ class Case(NamedTuple):
 
     def run(self, gpu):
         program = gpu.load(self.path, defines={"FAULTY": 1} if self.fault else {})
-        given, out = np.random.default_rng(1).integers(0, 1000, N, np.int32), np.zeros(N, np.int32)
-        raw = gpu.empty(N, np.int32)
-        program[self.name](given, out, raw, N, grid=self.grid, block=self.block, shared=1024)
+        out, raw = np.zeros(N, np.int32), gpu.empty(N, np.int32)
+        program[self.name](GIVEN, out, raw, N, grid=self.grid, block=self.block, shared=1024)
         return out
 
 

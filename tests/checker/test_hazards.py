@@ -5,7 +5,7 @@ import zlib
 
 import numpy as np
 import pytest
-from checker.hazards import CASES, CORRECT, FAULTY, WORDS
+from checker.hazards import CASES, CORRECT, FAULTY, GIVEN, WORDS
 
 import yarpgpu
 from yarpgpu.program import compilers
@@ -80,3 +80,11 @@ def test_a_correct_kernel_passes_with_the_same_result(case, compiler):
 def test_the_default_passes_lockstep_and_any_winner(case, compiler):
     with opened("off", compiler) as plain, opened("bounds", compiler) as sampled:
         np.testing.assert_array_equal(case.run(sampled), case.run(plain))
+
+
+def test_named_barriers_hand_over_each_round(compiler):
+    case = next(case for case in CORRECT if case.name == "producer_and_consumers")
+    with opened("all", compiler) as gpu:
+        out = case.run(gpu)[:192].reshape(2, 3, 32)
+    sums = GIVEN[:128].reshape(4, 32).sum(0)[::-1]
+    np.testing.assert_array_equal(out, [[0 * sums, sums, sums]] * 2)

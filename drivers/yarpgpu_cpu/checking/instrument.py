@@ -238,8 +238,9 @@ class _Instrumenter:
     def fence(self, op: Op) -> None:
         modifiers = op.origin.modifiers if op.origin else ()
         if opcode_of(op) != "cp":
+            is_local = "cta" in modifiers or opcode_of(op) in ("bar", "barrier")
             if op.detail != "acquire":
-                self.watch(Event.FENCE, flags=Flag.IN_BLOCK * ("cta" in modifiers))
+                self.watch(Event.FENCE, flags=Flag.IN_BLOCK * is_local)
             return
         if "wait_group" not in modifiers:
             self.watch(Event.COMMIT)

@@ -27,7 +27,7 @@ class Report:
                 "many barriers; give it less work"
             )
         variable, offset = self._owner(finding.address) if finding.address else (None, None)
-        text = self._text(f"offset {offset} of {variable}")
+        text = self._text(f"{'a part' if offset is None else f'offset {offset}'} of {variable}")
         if is_sample:
             text += " A GPU may hide this race, but the CPU would not; (check off) runs the kernel anyway."
         return KernelFault(
@@ -120,13 +120,15 @@ class Report:
         opcode = self._sites[party.site].spelling.partition(".")[0]
         return _WARP_OPERATIONS.get(opcode, f"`{opcode}`")
 
-    def _owner(self, address: int) -> tuple[str, int]:
+    def _owner(self, address: int) -> tuple[str, int | None]:
         """The name of what holds a valid address, and the offset into that."""
         launch, slot = self._launch, addresses.slot_of(address)
         if not slot:
             number = address >> addresses.WINDOW_SHIFT
             name = next(window.name for window in launch.loaded.binary.windows if window.number == number)
-            return variable_name(name), address - addresses.window_start(number)
+            # A compiler may split a small array or a struct into several variables.
+            whole, is_split, _ = name.partition("_$_")
+            return variable_name(whole), None if is_split else address - addresses.window_start(number)
         in_slot = 1 << addresses.SLOT_SHIFT
         doubles = dict(zip((double.slot for double in launch.doubles), launch.pointers, strict=False))
         for at, (buffer, start, nbytes) in launch.pointers.items():

@@ -100,3 +100,30 @@ KERNEL(tiles_of_two_warps) {
     tile.sync();
     out[T] = cg::reduce(tile, s[T ^ 63], cg::plus<int>());
 }
+
+#define BARRIER(how, number, threads) asm volatile("bar." #how " %0, %1;" ::"r"(number), "n"(threads) : "memory")
+
+// 2 x 128: race in s, found by default
+KERNEL(named_barriers_for_halves) {
+    __shared__ int s[128];
+    s[T] = in[I];  // here
+    BARRIER(sync, 1 + T / 64, 64);
+    out[I] = s[T ^ EITHER(127, 63)];  // here
+}
+
+// 2 x 96: race in s, found by default
+KERNEL(producer_and_consumers) {
+    __shared__ int s[32];
+    for (int round = 0; round < n / 1024; round++) {
+        if (T < 32) {
+            s[T] = in[round * 32 + T];  // here
+            BARRIER(arrive, 1, 96);
+            BARRIER(sync, 2, 96);
+        } else {
+            BARRIER(sync, 1, 96);
+            MEND(out[I] += s[31 - LANE]);
+            BARRIER(arrive, 2, 96);
+            EITHER(out[I] += s[31 - LANE], );  // here
+        }
+    }
+}

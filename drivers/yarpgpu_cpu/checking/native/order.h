@@ -3,6 +3,7 @@
 // The first two are exact. For flags, a thread keeps one number where a vector clock has one for each thread:
 // an access is before a thread's present if a fence and a strong write have published it, and the thread has
 // since read some strong write that is later. That finds too much order at times, and never too little.
+// Within a block, the flags in shared memory also carry the set of warps that they bring news of.
 
 APART int next_page(Watcher* w) {
     Launch* l = w->launch;
@@ -33,7 +34,7 @@ APART int is_before_by_flag(const Watcher* w, Stamp old, u32 thread) {
     if (site_of(w, old)->event == UPDATE) return old < acquired + TICK;
     if (old >= acquired) return 0;
     u64 block = block_of(w, old);
-    if (block == w->block) return old < w->published[unit(w, THREAD_OF(old))];
+    if (block == w->block) return w->heard[thread / 32] >> THREAD_OF(old) / 32 & 1 && old < w->published[unit(w, THREAD_OF(old))];
     Stamp* published = PEEK(l->published);
     if (!published) return 0;
     published += block * (l->threads + 1);
@@ -100,6 +101,8 @@ APART int release(Watcher* w, const Call* c) {
     Stamp time = MAX(w->now, w->acquired_by_any);
     EACH_LANE(lane, c->mask) {
         Stamp* flag = flag_at(w, c->operands[lane]);
+        u32 warp = (c->first + lane) / 32;
+        w->told[c->operands[lane] / 4 % SHARED_FLAGS] |= w->heard[warp] | 1u << warp;
         if (PEEK(*flag) < time) __atomic_fetch_max(flag, time, __ATOMIC_SEQ_CST);
     }
     return 0;
@@ -111,6 +114,7 @@ APART int acquire(Watcher* w, const Call* c) {
     EACH_LANE(lane, c->mask) {
         Stamp time = PEEK(*flag_at(w, c->operands[lane])), *own = &w->acquired[unit(w, c->first + lane)];
         *own = MAX(*own, time);
+        w->heard[(c->first + lane) / 32] |= c->operands[lane] >> SLOT_SHIFT ? ~0u : w->told[c->operands[lane] / 4 % SHARED_FLAGS];
         w->acquired_by_any = MAX(w->acquired_by_any, time);
     }
     return 0;

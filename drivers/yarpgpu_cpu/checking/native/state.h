@@ -62,7 +62,7 @@ typedef struct {
 } Shadow;
 
 typedef struct { u8* memory; u64 size; } Chunk;
-enum { CHUNKS = 4096, FLAGS = 1 << 12 };
+enum { CHUNKS = 4096, FLAGS = 1 << 12, SHARED_FLAGS = 64 };
 
 typedef struct {
     const Site* sites;
@@ -99,6 +99,7 @@ typedef struct {
     // Order through flags. [0] is for the block, and [1] for the device.
     Stamp fenced[2][THREADS], published[THREADS], fenced_for_all, acquired[THREADS], acquired_by_all, acquired_by_any;
     u32 newly_fenced, has_fenced_in_block;
+    u32 heard[WARPS], told[SHARED_FLAGS];  // Sets of warps: whose flags a warp has seen, and who is behind a flag.
     // Asynchronous copies.
     Stamp commits[THREADS][8], landed[THREADS];
     u32 commit_count[THREADS];

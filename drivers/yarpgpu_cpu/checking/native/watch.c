@@ -22,6 +22,7 @@ APART int begin(Watcher* w, u64 block) {
     if (l->copies) __builtin_memset(w->commit_count, 0, sizeof w->commit_count);
     if (l->has_warps) __builtin_memset(w->last_mask, 0, l->threads * sizeof(u32));
     if (l->has_warps) __builtin_memset(w->passed_by, 0, l->threads * sizeof(u64));
+    __builtin_memset(w->heard, 0, sizeof w->heard), __builtin_memset(w->told, 0, sizeof w->told);
     __builtin_memset(w->exited, 0, sizeof w->exited);
     w->start = w->now, w->acquired_by_any = w->newly_fenced = w->has_fenced_in_block = 0;
     start_interval(w);
