@@ -14,12 +14,12 @@ from yarpgpu_cpu.emit.memory import MemoryWriter
 from yarpgpu_cpu.emit.places import WINDOW, NearLoad, Places
 from yarpgpu_cpu.graph import Op, Var, Window
 from yarpgpu_cpu.idioms import Cell, each_lane, item
-from yarpgpu_cpu.llvm import I8, PTR, IrBuilder, IrType, IrValue, constant, integer, undefined
+from yarpgpu_cpu.llvm import I32, PTR, IrBuilder, IrType, IrValue, constant, integer, undefined
 from yarpgpu_cpu.plan import GatherGroup
 from yarpgpu_cpu.runtime.native import RARE_CALL
 from yarpgpu_cpu.tuning.ranges import Interval
 
-_PENALTY = 6
+_PENALTY, _REST = 6, 128
 _FAR = 1 << 44
 """Further than any buffer is long, and near enough that the arithmetic on bounds cannot overflow."""
 
@@ -140,21 +140,24 @@ def gather_group(memory: MemoryWriter, first: Op, group: GatherGroup) -> None:
         if m.is_rare or not (root and found.may_be_near(b)) or m.plan.shapes[first.args[0]].stride:
             return far(found)
         bounds, is_shared = m.bounds[root], isinstance(root, Window) and root.space == "shared"
+        room = b.op("add", bounds.readable, WINDOW * is_shared)
+        if found.is_table(word):
+            near = NearLoad(b, found, m.mask, word, bounds.host, room)
+            return values.either(near.holds, lambda: [near.load()], lambda: far(found))
         # A gather that is often not near rests from trying, since each surprise costs more than a try gains.
-        account, words, done = b.variable(constant(I8, 4 * _PENALTY)), Cell(b, held), b.new_label("gathered")
-        credit = b.load(I8, account)
-        b.store(b.op("add", b.intrinsic("smin", credit, 126), 1), account)
-        with b.when(b.compare("sge", credit, 0)):
-            room = b.op("add", bounds.readable, WINDOW * is_shared)
+        account, words, done = b.variable(constant(I32, 4 * _PENALTY)), Cell(b, held), b.new_label("gathered")
+        credit = b.load(I32, account)
+        b.store(b.op("add", b.intrinsic("smin", credit, _REST), 1), account)
+        with b.when(b.compare("sge", credit, 0), expect=True):
             near = NearLoad(b, found, m.mask, word, bounds.host, room)
             hit, missed = b.new_label("near"), b.new_label("far")
-            b.branch(near.holds, hit, missed)
+            b.branch(near.holds, hit, missed, expect=True)
             b.begin(hit)
             words.set(b.reinterpret(near.load(), held))
             b.jump(done)
             b.begin(missed)
             b.store(
-                b.select(b.compare("slt", credit, _PENALTY), -128, b.op("sub", credit, _PENALTY)), account
+                b.select(b.compare("slt", credit, _PENALTY), -_REST, b.op("sub", credit, _PENALTY)), account
             )
         words.set(*far(found))
         b.jump(done)

@@ -43,6 +43,10 @@ class Places(NamedTuple):
         is_run = b.all_of(in_range, b.compare("eq", b.op("and", b.reinterpret(strays, mask.type), mask), 0))
         return is_run, b.offset(self.pointer(b, index), b.op("mul", b.resize(lane, 64), -stride))
 
+    def is_table(self, word: IrType) -> bool:
+        """Whether bytes look up bytes, which are always near."""
+        return self.indices.type.bits == self.scale * word.bits == 8 and not self.signed
+
     def may_be_near(self, b: IrBuilder) -> bool:
         return b.has_avx512 and self.scale <= _MAX_NEAR_SCALE and self.indices.type.lanes >= 8
 
@@ -64,7 +68,7 @@ class NearLoad:
         lanes = min(word.lanes, 32 if word.bits <= 16 else 16 if word.bits <= 64 else 8)
         for at in range(0, word.lanes, lanes):
             indices, flags = (b.shuffle(v, None, range(at, at + lanes)) for v in (places.indices, active))
-            if bits == 8 and places.scale * word.bits == 8 and not places.signed:
+            if places.is_table(word):
                 self._parts.append((constant(I8, 0), indices))
                 continue
             name = f"llvm.vector.reduce.{'us'[places.signed]}min.{indices.type.mangled}"
