@@ -14,6 +14,7 @@ from typing import Any
 
 from yarpgpu.ptx.graphs import reachable
 from yarpgpu_cpu.graph import Atom, BasicBlock, Const, FlowGraph, Op, Var, const, inputs
+from yarpgpu_cpu.instructions import look_up
 from yarpgpu_cpu.instructions.compare import integer_relation
 from yarpgpu_cpu.plan import KernelPlan, Slicing
 
@@ -259,6 +260,10 @@ class _Rewriter:
                 return [make(kind, a, amount.value)]
             case ("cvt", [to], [a]) if to in _INTEGERS:
                 return [extend(a)]
+            case ("cvt", ["rn", "f32"], [a]) if type_ == "u16" and (byte := _made_by(a, "zext")):
+                # Through 16 bits, LLVM would pack the bytes of a word only to unpack them again.
+                whole = make("zext", *byte, bits=32)
+                return [make("table", whole, detail=look_up("cvt", ("rn", "f32", "s32")))]
             case ("setp", [name], [a, b]):
                 holds = make("icmp", a, b, detail=integer_relation(name, signed=sign == "s"))
                 return [holds, make("xor", holds, 1)]
