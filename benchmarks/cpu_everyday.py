@@ -6,7 +6,6 @@ All use every core that the process may: `taskset -c 0 env POCL_MAX_PTHREAD_COUN
 from __future__ import annotations
 
 import ctypes
-import os
 import statistics
 import subprocess
 import sys
@@ -88,7 +87,6 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         built, flags = Path(folder, "loops.so"), "-O3 -march=native -fopenmp -shared -fPIC"
         subprocess.run(["cc", *flags.split(), "-o", built, SOURCE.with_name("everyday_loops.c")], check=True)
-        os.environ["GOMP_SPINCOUNT"] = "10000"  # Its idle threads would slow whichever case runs next.
         library = ctypes.CDLL(built)
     pocl, rows, ratios = Pocl(SOURCE), [], []
     with yarpgpu.open("(device cpu)") as gpu:
