@@ -140,7 +140,7 @@ class _Instrumenter:
     def finish(self, block: BasicBlock) -> None:
         if isinstance(condition := block.condition, Var):
             test = condition.op
-            self.use(test and test.origin, condition)
+            self.use(test.origin if test else None, condition)
             # A compiler's own way to a `return` has no line, or tests which way the thread has come.
             is_users = test and test.origin and has_line(test.origin)
             bits = self.passed[block] & self.barrier_bits
