@@ -110,7 +110,7 @@ def test_the_standard_library_serves_host_and_device(device):
         #include <vector>
         __global__ void twice(float* x) {
             std::remove_pointer_t<decltype(x)> v = x[threadIdx.x];
-            x[threadIdx.x] = std::max(std::sqrt(4 * std::pow(v, 2)), std::abs(v));
+            x[threadIdx.x] = std::max(std::sqrt(4 * std::pow(v, 2.f)), std::abs(v));
         }
         int main() { std::vector<float> x(4); std::cout << std::sqrt(x[0]); }""")
     assert doubles(program["twice"])
