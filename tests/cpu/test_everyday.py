@@ -135,7 +135,7 @@ def test_a_scatter_writes_only_the_active_lanes(cpu, type_):
         2 * i,
         i + i // 40,
         np.where(i % 3, i, -1),
-        np.where(i < 110, i + 110, -1),
+        np.where(i < 90, i + 110, -1),
     ):
         for side in (0, 1):
             out, expected = fenced(np.zeros(200, TYPES[type_]), side), np.zeros(200, TYPES[type_])
