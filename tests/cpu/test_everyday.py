@@ -223,7 +223,7 @@ def test_a_kernel_that_reads_its_counts_sees_them(cpu, reader):
 def test_a_large_stencil_is_right_at_its_borders_and_reports_an_overrun(cpu):
     body = """int sum = 0;
         _Pragma("unroll") for (int j = 0; j < 11; j++) _Pragma("unroll") for (int i = 0; i < 11; i++)
-            sum += in[min(max(y + j - 5, 0), h - 1) * w + min(max(x + i - 5, 0), w - 1)] * weights[11 * j + i];
+            sum += in[min(max(y + j - 5, 0), h - 1) * w + min(max(x + i - 5, 0), w - 1)] * *weights++;
         out[y * w + x] = sum;"""
     run = kernel(cpu, "const unsigned char* in, const int* weights, int* out, int w, int h", body)
     image, weights, out = noise((8, 112)), noise((11, 11), np.int32), np.zeros((8, 112), np.int32)
