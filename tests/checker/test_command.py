@@ -47,6 +47,7 @@ def check(*words):
     return result.exit_code, result.output
 
 
+@pytest.mark.thorough
 def test_a_shipped_chain_passes():
     assert check("gaussian,motion") == (
         0,
@@ -60,6 +61,7 @@ def test_a_made_up_frame_finds_the_ragged_last_block():
     assert "on noise of 202x150: mirror.cu:6: in mirror" in text and "of s, which is unset" in text
 
 
+@pytest.mark.thorough
 def test_given_images_are_used():
     Image.fromarray(np.zeros((16, 16), np.uint8)).save("dark.png")
     Image.fromarray(np.full((5, 5), 200, np.uint8)).save("light.png")

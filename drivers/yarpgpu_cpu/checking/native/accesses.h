@@ -35,7 +35,8 @@ APART int open_shadow(Watcher* w, Shadow* s, const Region* region, u64 shift) {
 INLINE int find_place(Watcher* w, const Call* c, u64 address, Place* p) {
     Launch* l = w->launch;
     const Site* site = c->site;
-    u64 slot = address >> SLOT_SHIFT & SLOTS - 1, window = address >> WINDOW_SHIFT, total = site->size * site->count;
+    u64 slot = address >> SLOT_SHIFT & SLOTS - 1, window = address >> WINDOW_SHIFT,
+        total = site->size * site->count;
     const Region *region, *whole;
     p->limit = 0, p->is_shared = !slot, p->has_flags = site->flags & ORDERS;
     if (!slot) {
@@ -65,7 +66,8 @@ INLINE int find_place(Watcher* w, const Call* c, u64 address, Place* p) {
 }
 
 APART int report_pair(Watcher* w, u64 problem, u64 address, Stamp new, Stamp old) {
-    Party one = {SITE_OF(new), THREAD_OF(new), w->block}, other = {SITE_OF(old), THREAD_OF(old), block_of(w, old)};
+    Party one = {SITE_OF(new), THREAD_OF(new), w->block},
+          other = {SITE_OF(old), THREAD_OF(old), block_of(w, old)};
     return report(w, problem, address, one, other);
 }
 
@@ -84,8 +86,10 @@ static void remember(const Watcher* w, const Place* p, Stamp* pair, Stamp new) {
     Stamp first = PEEK(pair[0]), second = PEEK(pair[p->shadow->cells]);
     int apart = first < p->floor || second < p->floor ? -1 : distance(w, first, second);
     if (apart == 3 - p->is_shared && !p->has_flags) return;
-    if (first < p->floor || is_before(w, first, THREAD_OF(new))) POKE(pair[0], new);
-    else if (distance(w, first, new) > apart) keep_second(p, pair, new);
+    if (first < p->floor || is_before(w, first, THREAD_OF(new)))
+        POKE(pair[0], new);
+    else if (distance(w, first, new) > apart)
+        keep_second(p, pair, new);
 }
 
 // Threads that store from one line know that any of them may win, and a GPU promises no more.
@@ -124,7 +128,8 @@ APART void judge_unset(Watcher* w, const Call* c, const Place* p, u64 offset, u3
     while (!is_unset(w, p, first)) first++;
     if (need == NEIGHBOURS) {
         u64 before = p->start + offset & 15, room = p->limit + c->site->size * c->site->count - 1;
-        from = offset < before ? 0 : offset - before, to = offset - before + 16 < room ? offset - before + 16 : room;
+        from = offset < before ? 0 : offset - before,
+        to = offset - before + 16 < room ? offset - before + 16 : room;
     }
     for (u64 at = from; need != ALL_BYTES && at < to; at++)
         if (!is_unset(w, p, at)) return;
@@ -158,7 +163,8 @@ INLINE int read_cell(Watcher* w, const Call* c, const Place* p, u64 cell, u64 ad
 INLINE int update_cell(Watcher* w, const Call* c, const Place* p, u64 cell, u64 address, Stamp new) {
     Shadow* s = p->shadow;
     Stamp old = PEEK(s->writes[cell]);
-    if ((old >= p->floor && !is_before(w, old, THREAD_OF(new))) || (old = rival(w, p, PEEK(s->reads), cell, new, STRONG)))
+    if ((old >= p->floor && !is_before(w, old, THREAD_OF(new))) ||
+        (old = rival(w, p, PEEK(s->reads), cell, new, STRONG)))
         return report_pair(w, RACE, address, new, old);
     remember(w, p, s->updates + cell, new);
     return 0;
@@ -171,14 +177,18 @@ INLINE int are_same(const u8* a, const u8* b, u64 size) {
 }
 
 // A write to a cell that has a history. Returns the stamp to leave there, or 0 after a finding.
-INLINE Stamp rewrite_cell(Watcher* w, const Place* p, u64 cell, u64 offset, const u8* value, Stamp old, Stamp new) {
+INLINE Stamp rewrite_cell(Watcher* w, const Place* p, u64 cell, u64 offset, const u8* value, Stamp old,
+                          Stamp new) {
     Shadow* s = p->shadow;
     u64 address = p->start + offset;
     Stamp other = rival(w, p, PEEK(s->updates), cell, new, 0);
     if (other) return !report_pair(w, RACE, address, new, other);
     int is_concurrent = old >= p->floor && !is_before(w, old, THREAD_OF(new));
+    Stamp reader = rival(w, p, PEEK(s->reads), cell, new, 0);
     int is_agreed = is_concurrent || (old >= p->floor && old & AGREED);
-    if ((is_agreed || (w->launch->lockstep && old >= w->start)) && are_same(p->host + offset, value, 1ull << s->shift)) {
+    is_agreed |= reader && site_of(w, reader)->event == WRITE;
+    if ((is_agreed || (w->launch->lockstep && old >= w->start)) &&
+        are_same(p->host + offset, value, 1ull << s->shift)) {
         // It changes nothing. But like a read, it goes wrong if another thread changes the value.
         if (!PEEK(s->reads) && provide(w, &s->reads, 2 * s->cells)) return 0;
         remember(w, p, s->reads + cell, new);
@@ -186,7 +196,7 @@ INLINE Stamp rewrite_cell(Watcher* w, const Place* p, u64 cell, u64 offset, cons
         if (!(old & AGREED) && s->reads[s->cells + cell] < p->floor) keep_second(p, s->reads + cell, old);
         return new | AGREED;
     }
-    if ((other = is_concurrent && !is_contest(w, old, new) ? old : rival(w, p, PEEK(s->reads), cell, new, 0)))
+    if ((other = is_concurrent && !is_contest(w, old, new) ? old : reader))
         return !report_pair(w, RACE, address, new, other);
     return new;
 }
@@ -195,17 +205,21 @@ APART int access_lane(Watcher* w, const Call* c, const Place* p, u32 lane) {
     const Site* site = c->site;
     const u64 size = site->size, event = site->event, step = 1ull << site->shift;
     Shadow* s = p->shadow;
-    for (u64 element = 0, offset = c->operands[lane] - p->start; element < site->count; element++, offset += size) {
+    for (u64 element = 0, offset = c->operands[lane] - p->start; element < site->count;
+         element++, offset += size) {
         u32 need = event == WRITE ? UNUSED : site->needs >> 2 * element & 3;
         if (need != UNUSED) check_set(w, c, p, offset, size, need, lane);
-        if (event == READ && (need == UNUSED || (site->flags & QUIET && !(p->is_shared && w->launch->copies)))) continue;
+        if (event == READ &&
+            (need == UNUSED || (site->flags & QUIET && !(p->is_shared && w->launch->copies))))
+            continue;
         for (u64 at = offset; at < offset + size; at += step) {
             u64 cell = at + p->skew >> site->shift;
             Stamp new = w->now | c->number + (site->flags & PARTS ? element : 0) << 10 | c->first + lane;
             if (event == READ && read_cell(w, c, p, cell, p->start + at, new)) return 1;
             if (event == UPDATE && update_cell(w, c, p, cell, p->start + at, new)) return 1;
             if (event != WRITE) continue;
-            const u8* value = (const u8*)(c->operands + 32) + (element * w->launch->lanes + lane) * size + at - offset;
+            const u8* value =
+                (const u8*)(c->operands + 32) + (element * w->launch->lanes + lane) * size + at - offset;
             Stamp old = PEEK(s->writes[cell]);
             if (!(new = rewrite_cell(w, p, cell, at, value, old, new))) return 1;
             if (p->is_shared) s->set_cells += old < w->start;

@@ -29,7 +29,9 @@ APART int resume(Watcher* w, const Call* c) {
         EACH_LANE(lane, w->owing[warp]) {
             u32 thread = warp * 32 + lane, waiting = w->missing[thread] & w->arrived[warp];
             Party other = w->first_arrival;
-            if (waiting) return other.thread = warp * 32 + LOWEST(waiting), report(w, NEVER_COMES, 0, lane_at_work(w, thread), other);
+            if (waiting)
+                return other.thread = warp * 32 + LOWEST(waiting),
+                       report(w, NEVER_COMES, 0, lane_at_work(w, thread), other);
         }
     }
     if (tick(w)) return 1;
@@ -37,8 +39,8 @@ APART int resume(Watcher* w, const Call* c) {
     return 0;
 }
 
-// A mask may name lanes that have returned. But they must not have ended with the same operation under another
-// mask, nor have skipped the operation and gone on.
+// A mask may name lanes that have returned. But they must not have ended with the same operation under
+// another mask, nor have skipped the operation and gone on.
 APART int leave(Watcher* w, const Call* c) {
     const Site* sites = w->launch->sites;
     u32 warp = c->first / 32;
@@ -72,20 +74,25 @@ INLINE void join(Watcher* w, const Call* c, u32 lanes, u32 members) {
     meet(w, warp, here, members, c->site->flags & ORDERS);
 }
 
-// A shuffle from a lane that takes no part is wrong only if the value is used. So each value that comes from a
-// shuffle has a ticket, which is 0 or says where it went wrong. The rows are: source, limits, ticket, the lanes
-// that are present. The new tickets replace the first. PTX ISA, "shfl.sync".
+// A shuffle from a lane that takes no part is wrong only if the value is used. So each value that comes from
+// a shuffle has a ticket, which is 0 or says where it went wrong. The rows are: source, limits, ticket, the
+// lanes that are present. The new tickets replace the first. PTX ISA, "shfl.sync".
 INLINE void shuffle_tickets(const Call* c) {
     u64 *sources = c->operands + 32, *limits = sources + 32, *tickets = limits + 32;
     u32 present = tickets[32];
     EACH_LANE(lane, c->mask) {
         int amount = sources[lane] & 31, segment = limits[lane] >> 8 & 31, own = lane;
         int lowest = own & segment, bound = lowest | (limits[lane] & 31 & ~segment), mode = c->site->shift;
-        int from = mode == UP ? own - amount : mode == DOWN ? own + amount : mode == BUTTERFLY ? own ^ amount : lowest | (amount & ~segment);
+        int from = mode == UP          ? own - amount
+                   : mode == DOWN      ? own + amount
+                   : mode == BUTTERFLY ? own ^ amount
+                                       : lowest | (amount & ~segment);
         if (mode == UP ? from < bound : from > bound) from = own;
         u32 is_member = c->operands[lane] >> from & 1;
-        if (is_member && present >> from & 1) sources[lane] = c->mask >> from & 1 ? tickets[from] : 0;
-        else sources[lane] = 1 << 26 | is_member << 25 | c->number << 10 | own << 5 | from;
+        if (is_member && present >> from & 1)
+            sources[lane] = c->mask >> from & 1 ? tickets[from] : 0;
+        else
+            sources[lane] = 1 << 26 | is_member << 25 | c->number << 10 | own << 5 | from;
     }
 }
 
@@ -96,7 +103,8 @@ APART int on_warp(Watcher* w, const Call* c) {
         u32 members = one.mask = c->operands[LOWEST(rest)], lanes = 0;
         for (u32 lane = 0; lane < 32; lane++) lanes |= (u32)(c->operands[lane] == members) << lane;
         lanes &= rest;
-        if (lanes & ~members) return one.thread = c->first + LOWEST(lanes & ~members), report(w, NOT_IN_MASK, 0, one, one);
+        if (lanes & ~members)
+            return one.thread = c->first + LOWEST(lanes & ~members), report(w, NOT_IN_MASK, 0, one, one);
         // Where lanes run independently, those at one instruction may be in different rounds of a loop.
         u32 others = w->launch->interleaves ? 0 : members & c->mask & ~lanes;
         if (others) {

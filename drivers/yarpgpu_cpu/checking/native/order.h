@@ -34,7 +34,9 @@ APART int is_before_by_flag(const Watcher* w, Stamp old, u32 thread) {
     if (site_of(w, old)->event == UPDATE) return old < acquired + TICK;
     if (old >= acquired) return 0;
     u64 block = block_of(w, old);
-    if (block == w->block) return w->heard[thread / 32] >> THREAD_OF(old) / 32 & 1 && old < w->published[unit(w, THREAD_OF(old))];
+    if (block == w->block)
+        return w->heard[thread / 32] >> THREAD_OF(old) / 32 & 1 &&
+               old < w->published[unit(w, THREAD_OF(old))];
     Stamp* published = PEEK(l->published);
     if (!published) return 0;
     published += block * (l->threads + 1);
@@ -114,7 +116,8 @@ APART int acquire(Watcher* w, const Call* c) {
     EACH_LANE(lane, c->mask) {
         Stamp time = PEEK(*flag_at(w, c->operands[lane])), *own = &w->acquired[unit(w, c->first + lane)];
         *own = MAX(*own, time);
-        w->heard[(c->first + lane) / 32] |= c->operands[lane] >> SLOT_SHIFT ? ~0u : w->told[c->operands[lane] / 4 % SHARED_FLAGS];
+        w->heard[(c->first + lane) / 32] |=
+            c->operands[lane] >> SLOT_SHIFT ? ~0u : w->told[c->operands[lane] / 4 % SHARED_FLAGS];
         w->acquired_by_any = MAX(w->acquired_by_any, time);
     }
     return 0;
@@ -123,8 +126,11 @@ APART int acquire(Watcher* w, const Call* c) {
 // The lanes of `members` have met those of `lanes`.
 INLINE void meet(Watcher* w, u32 warp, u32 lanes, u32 members, int orders_writes) {
     for (int how = !orders_writes; how < 2; how++) {
-        if (members == ~0u) w->warp_met[how][warp] = w->now;
-        else EACH_LANE(lane, lanes) EACH_LANE(other, members) w->lanes_met[how][warp * 32 + lane][other] = w->now;
+        if (members == ~0u)
+            w->warp_met[how][warp] = w->now;
+        else
+            EACH_LANE(lane, lanes)
+                EACH_LANE(other, members) w->lanes_met[how][warp * 32 + lane][other] = w->now;
     }
     if (w->acquired_by_any > w->acquired_by_all) {
         Stamp latest = 0, *acquired = w->acquired + warp * 32;
@@ -144,7 +150,8 @@ APART int await(Watcher* w, const Call* c) {
     u32 pending = c->site->number < 7 ? c->site->number : 7;
     EACH_LANE(lane, c->mask) {
         u32 thread = c->first + lane, count = w->commit_count[thread];
-        if (count > pending) w->landed[thread] = MAX(w->landed[thread], w->commits[thread][(count - 1 - pending) % 8]);
+        if (count > pending)
+            w->landed[thread] = MAX(w->landed[thread], w->commits[thread][(count - 1 - pending) % 8]);
     }
     return 0;
 }

@@ -6,13 +6,18 @@ typedef u64 Stamps __attribute__((vector_size(64), aligned(8)));
 #define STEPS ((Stamps){0, 1, 2, 3, 4, 5, 6, 7})
 #define AT(cells) (*(Stamps*)(cells))
 // For stamps, or vectors of them. The same page means the same block.
-#define IS_FOREIGN(old, new, floor) (((old) >= (floor)) & ((((old) ^ (new)) & (-PAGE | AGREED | THREADS - 1)) != 0))
+#define IS_FOREIGN(old, new, floor) \
+    (((old) >= (floor)) & ((((old) ^ (new)) & (-PAGE | AGREED | THREADS - 1)) != 0))
 
 INLINE void copy(u8* to, const u8* from, u64 size) {
-    if (size == 1) *to = *from;
-    else if (size == 2) __builtin_memcpy(to, from, 2);
-    else if (size == 4) __builtin_memcpy(to, from, 4);
-    else __builtin_memcpy(to, from, size);
+    if (size == 1)
+        *to = *from;
+    else if (size == 2)
+        __builtin_memcpy(to, from, 2);
+    else if (size == 4)
+        __builtin_memcpy(to, from, 4);
+    else
+        __builtin_memcpy(to, from, size);
 }
 
 // From a row for each element, to the elements of each lane in turn. `lanes` is a multiple of 4.
@@ -36,19 +41,25 @@ INLINE u64 alignment(const Site* site) { return site->flags & PARTS ? site->size
 // All lanes at once, if their addresses follow one another. Returns whether it has taken them.
 APART int access_run(Watcher* w, const Call* c, const Place* p) {
     const Site* site = c->site;
-    const u64 lanes = w->launch->lanes, size = site->size, total = size * site->count, offset = c->operands[0] - p->start;
+    const u64 lanes = w->launch->lanes, size = site->size, total = size * site->count,
+              offset = c->operands[0] - p->start;
     if (lanes < 8 || c->mask != ~0u >> 32 - lanes || offset + (lanes - 1) * total >= p->limit) return 0;
-    if (c->operands[0] & alignment(site) - 1 || total < 1 << site->shift || (site->flags & PARTS && size != 1 << site->shift)) return 0;
+    if (c->operands[0] & alignment(site) - 1 || total < 1 << site->shift ||
+        (site->flags & PARTS && size != 1 << site->shift))
+        return 0;
     Stamps failed = {};
-    for (u64 lane = 0; lane < lanes; lane += 8) failed |= AT(c->operands + lane) ^ c->operands[0] + lane * total + STEPS * total;
+    for (u64 lane = 0; lane < lanes; lane += 8)
+        failed |= AT(c->operands + lane) ^ c->operands[0] + lane * total + STEPS * total;
     if (__builtin_reduce_or(failed)) return 0;
 
     Shadow* s = p->shadow;
     const int is_read = site->event == READ, is_quiet = site->flags & QUIET;
     const u64 first = offset + p->skew >> site->shift, each = total >> site->shift;
     const u64 inverse = 0xFFFFFFu / (u32)each + 1;
-    const Stamp stamp = w->now | c->number << 10 | c->first, set = p->is_shared ? w->start : 0, floor = p->floor;
-    const u64 part = site->flags & PARTS ? ~0ull : 0, has_seconds = !is_read && PEEK(s->has_seconds), cells = s->cells;
+    const Stamp stamp = w->now | c->number << 10 | c->first, set = p->is_shared ? w->start : 0,
+                floor = p->floor;
+    const u64 part = site->flags & PARTS ? ~0ull : 0, has_seconds = !is_read && PEEK(s->has_seconds),
+              cells = s->cells;
     Stamp *writes = s->writes + first, *reads = PEEK(s->reads) ? s->reads + first : 0;
     Stamps fresh = {};
 #define LANES_OF(n) ((STEPS + (n) & 0xFFFF) * inverse >> 24)
@@ -61,14 +72,20 @@ APART int access_run(Watcher* w, const Call* c, const Place* p) {
         if (!is_quiet && reads) failed |= (Stamps)IS_FOREIGN(AT(reads + n), new, floor);
         if (has_seconds && reads) failed |= (Stamps)(AT(reads + cells + n) >= floor);
     }
-    if (__builtin_reduce_or(is_read ? failed | fresh : failed) || (is_read && has_unset(p, offset, lanes * total))) return 0;
+    if (__builtin_reduce_or(is_read ? failed | fresh : failed) ||
+        (is_read && has_unset(p, offset, lanes * total)))
+        return 0;
     if (!is_read) {
         const u8* values = (const u8*)(c->operands + 32);
         u8* host = p->host + offset;
-        if (site->count == 1) __builtin_memcpy(host, values, lanes * size);
-        else if (size == 1) interleave(host, values, lanes, 1, total);
-        else if (size == 4) interleave(host, values, lanes, 4, total);
-        else interleave(host, values, lanes, size, total);
+        if (site->count == 1)
+            __builtin_memcpy(host, values, lanes * size);
+        else if (size == 1)
+            interleave(host, values, lanes, 1, total);
+        else if (size == 4)
+            interleave(host, values, lanes, 4, total);
+        else
+            interleave(host, values, lanes, size, total);
         if (p->unset) __builtin_memset(p->unset + offset, 0, lanes * total);
         if (p->is_shared) s->set_cells += __builtin_reduce_add(fresh);
         __atomic_thread_fence(__ATOMIC_RELEASE);
@@ -84,7 +101,8 @@ INLINE u32 access_cells(Watcher* w, const Call* c, const Place* place, u32 lanes
     Shadow* s = p.shadow;
     Stamp *writes = s->writes, *reads = PEEK(s->reads), *updates = PEEK(s->updates);
     const Stamp stamp = w->now | c->number << 10 | c->first, set = p.is_shared ? w->start : 0;
-    const u64 *addresses = c->operands, shift = c->site->shift, size = 1 << shift, is_quiet = c->site->flags & QUIET;
+    const u64 *addresses = c->operands, shift = c->site->shift, size = 1 << shift,
+              is_quiet = c->site->flags & QUIET;
     const u64 seconds = PEEK(s->has_seconds) ? s->cells : 0;
     u64 fresh = 0;
     for (; lanes; lanes &= lanes - 1) {
@@ -96,11 +114,14 @@ INLINE u32 access_cells(Watcher* w, const Call* c, const Place* place, u32 lanes
         if (IS_FOREIGN(old, new, p.floor)) break;
         Stamp read = reads ? PEEK(reads[cell]) : 0;
         if (event == READ) {
-            if (IS_FOREIGN(read, new, p.floor)) remember(w, place, reads + cell, new);
-            else POKE(reads[cell], new);
+            if (IS_FOREIGN(read, new, p.floor))
+                remember(w, place, reads + cell, new);
+            else
+                POKE(reads[cell], new);
             continue;
         }
-        if (IS_FOREIGN(read, new, p.floor) || (reads && seconds && PEEK(reads[seconds + cell]) >= p.floor)) break;
+        if (IS_FOREIGN(read, new, p.floor) || (reads && seconds && PEEK(reads[seconds + cell]) >= p.floor))
+            break;
         if (event == UPDATE) {
             remember(w, place, updates + cell, new);
             continue;
@@ -128,8 +149,11 @@ APART int access(Watcher* w, const Call* c) {
         } else if (is_usual && (event == UPDATE || site->flags & QUIET || !PEEK(p.shadow->updates))) {
             if (event != UPDATE && lanes == c->mask && access_run(w, c, &p)) return 0;
             if (site->count == 1 && site->size == 1 << site->shift) {
-                if (event == READ) lanes = access_cells(w, c, &p, lanes, READ);
-                else lanes = event == WRITE ? access_cells(w, c, &p, lanes, WRITE) : access_cells(w, c, &p, lanes, UPDATE);
+                if (event == READ)
+                    lanes = access_cells(w, c, &p, lanes, READ);
+                else
+                    lanes = event == WRITE ? access_cells(w, c, &p, lanes, WRITE)
+                                           : access_cells(w, c, &p, lanes, UPDATE);
                 if (!lanes) break;
                 address = c->operands[LOWEST(lanes)];
                 if (address - p.start >= p.limit && find_place(w, c, address, &p)) return 1;

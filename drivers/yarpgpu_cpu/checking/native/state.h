@@ -8,7 +8,8 @@ typedef unsigned long long u64;
 #define APART static __attribute__((noinline))
 #define MAX(a, b) __builtin_elementwise_max((u64)(a), (u64)(b))
 #define LOWEST(mask) __builtin_ctz(mask)
-#define EACH_LANE(lane, mask) for (u32 rest_ = (mask), lane; rest_ && (lane = LOWEST(rest_), 1); rest_ &= rest_ - 1)
+#define EACH_LANE(lane, mask) \
+    for (u32 rest_ = (mask), lane; rest_ && (lane = LOWEST(rest_), 1); rest_ &= rest_ - 1)
 // Other host threads run other blocks meanwhile, and share the cells of global memory.
 #define PEEK(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
 #define POKE(place, value) __atomic_store_n(&(place), (value), __ATOMIC_RELEASE)
@@ -27,24 +28,36 @@ enum { THREADS = 1024, WARPS = 32, SITES = 1 << 15, PAGES = 1 << 26 };
 #define THREAD_OF(stamp) ((u32)(stamp) & THREADS - 1)
 #define SITE_OF(stamp) ((u32)(stamp) >> 10 & SITES - 1)
 
-enum Event { BEGIN, READ, WRITE, UPDATE, ACQUIRE, FENCE, ARRIVE, RESUME, WARP, USE, EXIT, COMMIT, WAIT, PASS };
+enum Event {
+    BEGIN, READ, WRITE, UPDATE, ACQUIRE, FENCE, ARRIVE, RESUME, WARP, USE, EXIT, COMMIT, WAIT, PASS
+};
 enum Flag {
-    STRONG = 1, QUIET = 2, ROOTED = 4, IN_BLOCK = 8, ALIGNED = 16, ASYNC = 32, ORDERS = 64, PARTS = 128, PARTLY_USED = 256
+    STRONG = 1, QUIET = 2, ROOTED = 4, IN_BLOCK = 8, ALIGNED = 16, ASYNC = 32, ORDERS = 64, PARTS = 128,
+    PARTLY_USED = 256
 };
 enum Need { UNUSED, NEIGHBOURS, SOME_BYTES, ALL_BYTES };
 enum Shuffle { NO_SHUFFLE, UP, DOWN, BUTTERFLY, INDEX };
 enum Problem {
-    NONE, RACE, UNSET, IN_FLIGHT, OTHER_BARRIER, SKIPPED_BARRIER, NOT_IN_MASK, OTHER_MASK, NEVER_COMES,
-    OUTSIDE_MASK, ABSENT_LANE, NO_MEMORY, TOO_LONG
+    NONE, RACE, UNSET, IN_FLIGHT, OTHER_BARRIER, SKIPPED_BARRIER, NOT_IN_MASK, OTHER_MASK,
+    NEVER_COMES, OUTSIDE_MASK, ABSENT_LANE, NO_MEMORY, TOO_LONG
 };
 enum Muting { FOR_BLOCK = 1, FOR_LAUNCH = 2 };
 
-typedef struct { u64 event, flags, size, count, shift, needs, barriers, number; } Site;
-typedef struct { u64 site, thread, block, mask; } Party;
-typedef struct { u64 problem, address; Party one, other; } Finding;
+typedef struct {
+    u64 event, flags, size, count, shift, needs, barriers, number;
+} Site;
+typedef struct {
+    u64 site, thread, block, mask;
+} Party;
+typedef struct {
+    u64 problem, address;
+    Party one, other;
+} Finding;
 
 // As in runtime/layout.py and addresses.py.
-typedef struct { u64 start, readable, writable, host, kind, unused[3]; } Region;
+typedef struct {
+    u64 start, readable, writable, host, kind, unused[3];
+} Region;
 enum { SHARED = 1, WINDOW_SHIFT = 21, SLOT_SHIFT = 40, SLOTS = 1 << 20 };
 #define IN_SLOT(address) ((address) & (1ull << SLOT_SHIFT) - 1)
 
@@ -57,11 +70,14 @@ typedef struct {
     Stamp* writes;   // For each cell, the last plain write.
     Stamp* reads;    // Two rows of cells, with two reads that lie as far apart as any. Null before the first.
     Stamp* updates;  // The same for atomics and other strong writes.
-    u64 has_seconds;  // Whether anything of this launch is in a second row.
+    u64 has_seconds;       // Whether anything of this launch is in a second row.
     u64 block, set_cells;  // For shared memory: the start of a block, and how many cells that has written.
 } Shadow;
 
-typedef struct { u8* memory; u64 size; } Chunk;
+typedef struct {
+    u8* memory;
+    u64 size;
+} Chunk;
 enum { CHUNKS = 4096, FLAGS = 1 << 12, SHARED_FLAGS = 64 };
 
 typedef struct {
@@ -82,7 +98,7 @@ typedef struct {
     u64 chunk, used;
     Stamp* published;  // By block and thread, and for the whole block: see `release`.
     u64 lock;
-    Chunk chunks[CHUNKS];  // Memory for stamps, which the next launch takes over as it is.
+    Chunk chunks[CHUNKS];   // Memory for stamps, which the next launch takes over as it is.
     Stamp released[FLAGS];  // By a hash of the address, the time of the latest strong write.
 } Launch;
 
@@ -97,15 +113,18 @@ typedef struct {
     // Order among a warp's lanes. [0] is for __syncwarp, and [1] for any warp operation.
     Stamp warp_met[2][WARPS], lanes_met[2][THREADS][32];
     // Order through flags. [0] is for the block, and [1] for the device.
-    Stamp fenced[2][THREADS], published[THREADS], fenced_for_all, acquired[THREADS], acquired_by_all, acquired_by_any;
+    Stamp fenced[2][THREADS], published[THREADS], fenced_for_all, acquired[THREADS], acquired_by_all,
+        acquired_by_any;
     u32 newly_fenced, has_fenced_in_block;
-    u32 heard[WARPS], told[SHARED_FLAGS];  // Sets of warps: whose flags a warp has seen, and who is behind a flag.
+    u32 heard[WARPS],
+        told[SHARED_FLAGS];  // Sets of warps: whose flags a warp has seen, and who is behind a flag.
     // Asynchronous copies.
     Stamp commits[THREADS][8], landed[THREADS];
     u32 commit_count[THREADS];
 
     // Since the last barrier.
-    u32 has_arrivals, arrived[WARPS + 1], exited[WARPS], owing[WARPS], missing[THREADS], last_mask[THREADS], last_site[THREADS];
+    u32 has_arrivals, arrived[WARPS + 1], exited[WARPS], owing[WARPS], missing[THREADS], last_mask[THREADS],
+        last_site[THREADS];
     u64 passed;
     Party first_arrival, passers[64];
     u64 passed_by[THREADS];
@@ -121,10 +140,15 @@ typedef struct {
     u64* operands;  // 32 addresses or masks. Rows of other values follow, each with one for every lane.
 } Call;
 
-INLINE void lock(Launch* l) { while (__atomic_exchange_n(&l->lock, 1, __ATOMIC_ACQUIRE)) {} }
+INLINE void lock(Launch* l) {
+    while (__atomic_exchange_n(&l->lock, 1, __ATOMIC_ACQUIRE)) {
+    }
+}
 INLINE void unlock(Launch* l) { POKE(l->lock, 0); }
 
-INLINE Party party(const Watcher* w, const Call* c, u32 lane) { return (Party){c->number, c->first + lane, w->block}; }
+INLINE Party party(const Watcher* w, const Call* c, u32 lane) {
+    return (Party){c->number, c->first + lane, w->block};
+}
 
 // Keeps only the first. Returns nonzero, which stops the kernel.
 APART int record(Launch* l, Finding* kept, u64 problem, u64 address, const Party* one, const Party* other) {
