@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from yarpgpu.driver import name_of
 from yarpgpu.ptx.operands import CallOperands, results
 from yarpgpu.ptx.syntax import Address, Function, Instruction, Integer, Module, Operand, Symbol
-from yarpgpu_opencl.translate.frames import OVERFLOW, STACK_BYTES
+from yarpgpu_opencl.translate.control.frames import OVERFLOW, STACK_BYTES
 from yarpgpu_opencl.translate.host import Features, Stop
 from yarpgpu_opencl.translate.instructions.table import Untranslatable
 from yarpgpu_opencl.translate.places import Places

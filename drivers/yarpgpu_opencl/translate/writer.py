@@ -22,15 +22,15 @@ from yarpgpu.ptx.twin.checks import REPORTING
 from yarpgpu.ptx.twin.host import STOPPED
 from yarpgpu_opencl.translate import memory
 from yarpgpu_opencl.translate.calls import Calls
-from yarpgpu_opencl.translate.frames import with_frames
+from yarpgpu_opencl.translate.control.frames import with_frames
+from yarpgpu_opencl.translate.control.loops import Loops
+from yarpgpu_opencl.translate.control.meetings import find_meetings
+from yarpgpu_opencl.translate.control.together import Together
 from yarpgpu_opencl.translate.host import KERNEL, READ_ONLY, Features, Translation
 from yarpgpu_opencl.translate.instructions import INSTRUCTIONS
 from yarpgpu_opencl.translate.instructions.table import Spelling, Untranslatable
-from yarpgpu_opencl.translate.loops import Loops
-from yarpgpu_opencl.translate.meetings import find_meetings
 from yarpgpu_opencl.translate.places import Places
 from yarpgpu_opencl.translate.registers import Registers
-from yarpgpu_opencl.translate.together import Together
 
 _HINTS = {"nanosleep", "prefetch", "prefetchu", "pmevent"}
 _FENCED_SWAP = {"cas", "acquire", "sys"}
@@ -43,7 +43,7 @@ _FAMILIES = {
 _LIBRARIES = {
     "instructions/integers.cl": ("bits_",),
     "instructions/floats.cl": ("real_",),
-    "meetings.cl": ("SYNC", "LANES", "meet("),
+    "control/meetings.cl": ("SYNC", "LANES", "meet("),
 }
 """Each with the words that call for it."""
 _EXTRAS = {

@@ -18,8 +18,8 @@ from yarpgpu.ptx.blocks import JUMPS, Blocks
 from yarpgpu.ptx.graphs import reachable
 from yarpgpu.ptx.operands import names_in, results, sources, spaces
 from yarpgpu.ptx.syntax import Function, Instruction, Label, Register, Symbol
+from yarpgpu_opencl.translate.control.loops import Loops
 from yarpgpu_opencl.translate.host import Features
-from yarpgpu_opencl.translate.loops import Loops
 
 BLOCK, WARP, STEP, POLL = "AT_BARRIER", "AT_WARP_OPERATION", "AT_STEP", "AT_POLL"
 """A barrier; an operation among the lanes of a mask; a place that a warp passes in lockstep, as older code

@@ -5,9 +5,9 @@ from __future__ import annotations
 from yarpgpu.ptx.blocks import Blocks
 from yarpgpu.ptx.operands import sources, ungroup
 from yarpgpu.ptx.syntax import Instruction, Integer
+from yarpgpu_opencl.translate.control.loops import Loops
+from yarpgpu_opencl.translate.control.meetings import BLOCK, STEP, WARP, Meetings
 from yarpgpu_opencl.translate.instructions.table import Untranslatable, c_type
-from yarpgpu_opencl.translate.loops import Loops
-from yarpgpu_opencl.translate.meetings import BLOCK, STEP, WARP, Meetings
 from yarpgpu_opencl.translate.registers import Registers
 
 _VOTES = {"ballot": "{yes}", "all": "{yes} == lanes", "any": "{yes} != 0", "uni": "!{yes} || {yes} == lanes"}
