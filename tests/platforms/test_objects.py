@@ -25,7 +25,9 @@ def test_the_runtime_and_kernels_compile_for_each_machine(compile_on, monkeypatc
     llvmlite.binding.initialize_all_asmprinters()
     texts, compile_object = [runtime_ir()], jit.compile_object
     monkeypatch.setenv("YARPGPU_CACHE", str(tmp_path))
-    monkeypatch.setattr(jit, "compile_object", lambda text: texts.append(text) or compile_object(text))
+    monkeypatch.setattr(
+        jit, "compile_object", lambda text, **how: texts.append(text) or compile_object(text, **how)
+    )
     source = """
     __device__ int deep(int n) { return n < 2 ? n : deep(n - 1) * deep(n - 2) + 1; }
     __global__ void everything(int* data, float* sums, unsigned char* bytes) {
