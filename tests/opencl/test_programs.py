@@ -37,7 +37,8 @@ def test_an_output_larger_than_the_program_covers_is_still_cleared(opencl):
     assert (result[:8] == 9).all() and not result[8:].any()
 
 
-def test_the_addition_example(opencl):
+def test_the_addition_example_takes_its_opencl_c(opencl, monkeypatch):
+    monkeypatch.setattr("yarpgpu.program.compilers.available", lambda *_, **__: iter(()))
     assert add.Add(0.1, 0.2).run(opencl) == np.float32(0.1) + np.float32(0.2)
 
 

@@ -16,6 +16,7 @@ from yarpgpu.base.messages import describe
 from yarpgpu.compute import Program
 from yarpgpu.compute.interface import IGPUDevice
 from yarpgpu.contract.languages import LanguageError
+from yarpgpu.contract.text import bare
 from yarpgpu.dev import polydriver
 from yarpgpu.errors import ArgumentError, ProgramError
 
@@ -43,7 +44,8 @@ class Compute(ABC, Generic[_Result]):
     program: ClassVar[str | os.PathLike[str] | tuple[str | os.PathLike[str], ...]]
     """A shipped program's name, or a path from the folder of the file that defines the class.
 
-    A tuple gives the program in several languages, and a device takes the first that it can run.
+    A tuple gives the program in several languages, and a device takes the first that it can run. CUDA comes
+    after a language that the device compiles by itself.
     """
     source: ClassVar[str | tuple[str, ...]]
     """Source text or a tuple of texts. Includes are looked for in the working folder, then in the class's."""
@@ -109,7 +111,13 @@ class Compute(ABC, Generic[_Result]):
 
 def _load(gpu: IGPUDevice, origin: _Origin, **options: Any) -> Program:
     given = origin.owner.source if "source" in vars(origin.owner) else origin.owner.program
-    *preferred, last = given if isinstance(given, tuple) and given else (given,)
+    variants = given if isinstance(given, tuple) and given else (given,)
+
+    def is_devices_own(variant: Any) -> bool:
+        text, languages = str(variant), gpu.capabilities.compiles
+        return any(each.names_file(text) or each.marks(bare(text)) for each in languages)
+
+    *preferred, last = sorted(variants, key=lambda variant: not is_devices_own(variant))
     for variant in preferred:
         with contextlib.suppress(LanguageError):
             return _load_variant(gpu, origin, variant, options)
