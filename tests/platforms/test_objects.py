@@ -28,6 +28,10 @@ def test_the_runtime_and_kernels_compile_for_each_machine(compile_on, monkeypatc
     monkeypatch.setattr(
         jit, "compile_object", lambda text, **how: texts.append(text) or compile_object(text, **how)
     )
+    triple, processor, features = jit.host()  # With VBMI, the IR would name instructions of x86.
+    monkeypatch.setattr(
+        jit, "host", lambda: (triple, processor, features.replace("+avx512vbmi", "-avx512vbmi"))
+    )
     source = """
     __device__ int deep(int n) { return n < 2 ? n : deep(n - 1) * deep(n - 2) + 1; }
     __global__ void everything(int* data, float* sums, unsigned char* bytes) {
