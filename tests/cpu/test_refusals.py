@@ -60,10 +60,10 @@ def test_ptx(cpu, statement, reason):
 def test_the_rest_of_the_file_runs(cpu, compile_on):
     source = """__global__ void fine(int* out) { out[0] = 7; }
     __global__ void odd(int* out) {
-        asm volatile("bar.arrive 1, 64;");
+        asm volatile("bar.sync 0, 64;");
     }"""
     program, out = compile_on(cpu, source), np.zeros(1, np.int32)
-    with pytest.raises(yarpgpu.ProgramError, match=r":3\): the cpu driver cannot run `bar.arrive` in odd: "):
+    with pytest.raises(yarpgpu.ProgramError, match=r":3\): the cpu driver cannot run `bar.sync` in odd: "):
         program["odd"](out, grid=1, block=1)
     program["fine"](out, grid=1, block=1)
     assert out[0] == 7
