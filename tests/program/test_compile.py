@@ -237,6 +237,14 @@ def test_nvcc_compiles_a_constexpr_call_in_shared_code(each_compiler):
     assert stores(compile_program(f"{shared}#define VALUE after(6 + threadIdx.x)\n{STORE_VALUE}", CPU), 7)
 
 
+@pytest.mark.parametrize("each_compiler", ["nvcc"], indirect=True)
+@pytest.mark.thorough
+def test_nvcc_does_not_drop_a_call_to_the_host_from_shared_code(each_compiler):
+    shared = "int next(int v) { return v + 1; }\n__host__ __device__ int after(int v) { return next(v); }\n"
+    with pytest.raises(ProgramError, match=r"calling a __host__ function.*next"):
+        compile_program(f"{shared}#define VALUE after(6)\n{STORE_VALUE}", CPU)
+
+
 def test_source_needs_a_kernel_or_a_template_of_one(compiler):
     assert compile_program("template <class T> __global__ void k(T*) {}", CPU).kernels == ()
     with pytest.raises(ProgramError, match="has no kernel"):

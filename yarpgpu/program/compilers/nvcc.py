@@ -67,9 +67,10 @@ class Nvcc(Compiler):
         if odd := next((name for name in include_folders if re.search(r"[^\w ./:()~+-]", name)), None):
             raise CompileError(f"nvcc cannot take the name of the folder {odd}. Rename it, or use NVRTC.")
         search = [f"-I{name}" for name in include_folders]
-        # Without this, nvcc only warns where shared code calls `std::min`, and makes garbage of the call.
-        relaxed = {"--expt-relaxed-constexpr"}.difference(flags)
-        self._run(["--ptx", *options, *relaxed, *search, MAIN_FILE, "-o", "main.ptx"], folder)
+        # Where shared code calls a host function, nvcc only warns (20011) and makes garbage of the call. The
+        # second flag lets it compile those that are constexpr, such as `std::min`.
+        strict = ["--diag-error=20011", *{"--expt-relaxed-constexpr"}.difference(flags)]
+        self._run(["--ptx", *strict, *options, *search, MAIN_FILE, "-o", "main.ptx"], folder)
         ptx = _with_plain_symbols((folder / "main.ptx").read_text("ascii", "replace"))
         return CompilerOutput(ptx, self._assemble(ptx, folder, options))
 
