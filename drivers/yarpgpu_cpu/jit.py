@@ -28,6 +28,9 @@ _LINEAR_OPTIONS = (
     "-disable-machine-sink",
 )
 """These turn off what takes time quadratic in a function's size. They hold for a whole process."""
+_CHILD = f"import sys; sys.path[:] = sys.argv[1:]; import {__name__} as jit; jit.serve()"
+_CODE_FOLLOWS = b"\0code\0"
+"""A `sitecustomize` or a library may print before the child does."""
 _LIBRARY_CALLS_BY_TABLE = '\n!llvm.module.flags = !{!0}\n!0 = !{i32 7, !"RtLibUseGOT", i32 1}\n'
 _T = TypeVar("_T")
 
@@ -138,31 +141,42 @@ def optimise(
 
 def compile_object(text: str, target: tuple[str, str, str] | None = None, *, briefly: bool = False) -> bytes:
     """A huge kernel is compiled by a child process, since nothing can interrupt LLVM in this one."""
-    if not _is_huge(text):
+    # A frozen program's `sys.executable` is the program itself, and an embedded Python may have none.
+    if not _is_huge(text) or getattr(sys, "frozen", False) or not sys.executable:
         return _assemble(*optimise(text, target, briefly=briefly))
-    child = subprocess.run(
-        [sys.executable, "-c", f"import {__name__} as jit; jit.serve()", *(target or host())],
-        input=text.encode(),
-        capture_output=True,
-        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "PYTHONSAFEPATH": "1"},
-        check=False,
-    )
-    if child.returncode:
-        raise ProgramError(
-            f"LLVM ended with status {child.returncode}: {child.stderr.decode(errors='replace')}"
-        )
-    return child.stdout
+    with subprocess.Popen(
+        [sys.executable, "-c", _CHILD, *map(str, sys.path)],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        start_new_session=True,  # Ctrl-C is for this process, which may want to go on.
+    ) as child:
+        assert child.stdin
+        # The child lives while its input is open, and `communicate` closes only the original.
+        with os.fdopen(os.dup(child.stdin.fileno()), "wb"):
+            output, errors = child.communicate(pickle.dumps((text, target or host())))
+    _, found, code = output.partition(_CODE_FOLLOWS)
+    if child.returncode or not found:
+        raise ProgramError(f"LLVM ended with status {child.returncode}: {errors.decode(errors='replace')}")
+    return bytes(pickle.loads(code))
 
 
 def serve() -> None:
-    """The child process of `compile_object`."""
-    _, triple, processor, features = sys.argv
+    """The child process of `compile_object`. It ends with its input, however the parent has ended."""
+
+    def end_with_input() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        os._exit(1)
+
+    text, target = pickle.load(sys.stdin.buffer)
+    threading.Thread(target=end_with_input, daemon=True).start()
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     for option in _LINEAR_OPTIONS:
         llvm.set_option("", option)
-    text = sys.stdin.buffer.read().decode()
-    sys.stdout.buffer.write(_assemble(*optimise(text, (triple, processor, features), briefly=True)))
+    sys.stdout.buffer.write(_CODE_FOLLOWS + pickle.dumps(_assemble(*optimise(text, target, briefly=True))))
+    sys.stdout.flush()
+    os._exit(0)
 
 
 def _assemble(module: Any, machine: Any) -> bytes:

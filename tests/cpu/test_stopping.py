@@ -1,6 +1,12 @@
 """Kernels that never end are stopped, by a time-out or by Ctrl-C. The bounds on time are loose."""
 
+import ctypes
+import mmap
+import os
+import select
 import signal
+import subprocess
+import sys
 import threading
 import time
 from pathlib import Path
@@ -81,12 +87,48 @@ def test_a_launch_releases_the_gil(checked):
     assert flag.tolist() == [1, 1]
 
 
+def minutes_of_work():
+    steps = (f"%v{n + 1} = sdiv <32 x i64> %v{n}, %by" for n in range(100_000))
+    head = "define <32 x i64> @kernel(<32 x i64> %v0, <32 x i64> %by) {"
+    return "\n".join([head, *steps, "ret <32 x i64> %v100000 }"])
+
+
 @pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs a signal that interrupts a read")
 def test_ctrl_c_while_a_huge_kernel_compiles():
-    steps = (f"%v{n + 1} = sdiv <32 x i64> %v{n}, %by" for n in range(100_000))  # Minutes of work.
-    head = "define <32 x i64> @kernel(<32 x i64> %v0, <32 x i64> %by) {"
-    text, started = "\n".join([head, *steps, "ret <32 x i64> %v100000 }"]), time.monotonic()
+    text, started = minutes_of_work(), time.monotonic()
     with pytest.raises(KeyboardInterrupt):
         threading.Timer(0.5, signal.pthread_kill, [threading.get_ident(), signal.SIGINT]).start()
         jit.compile_object(text)
     assert time.monotonic() - started < PATIENCE
+
+
+@pytest.mark.linux
+def test_the_compiling_child_ends_with_a_killed_parent():
+    script = "import sys; from yarpgpu_cpu import jit; jit.compile_object(sys.stdin.read())"
+    with subprocess.Popen([sys.executable, "-c", script], stdin=subprocess.PIPE, text=True) as parent:
+        parent.stdin.write(minutes_of_work())
+        parent.stdin.close()
+        children = Path(f"/proc/{parent.pid}/task/{parent.pid}/children")
+        while not (child := children.read_text().strip()):
+            assert parent.poll() is None
+            time.sleep(0.01)
+        ended = os.pidfd_open(int(child))
+        while int(Path(f"/proc/{child}/statm").read_text().split()[1]) * mmap.PAGESIZE < 150 << 20:
+            time.sleep(0.01)  # It takes this much only once LLVM is at work.
+        parent.kill()
+    has_ended = select.select([ended], [], [], PATIENCE)[0]
+    if not has_ended:
+        signal.pidfd_send_signal(ended, signal.SIGKILL)
+    os.close(ended)
+    assert has_ended
+
+
+@pytest.mark.parametrize("python", ["chatty", "frozen", "embedded"])
+def test_a_huge_kernel_compiles_in_any_python(python, monkeypatch, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("print('Welcome', flush=True)")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setattr(sys, "path", [tmp_path, *sys.path])
+    monkeypatch.setattr(sys, "frozen", python == "frozen", raising=False)
+    monkeypatch.setattr(sys, "executable", {"frozen": "app", "embedded": ""}.get(python, sys.executable))
+    linked = jit.LinkedCode(jit.compile_object("define i32 @answer() { ret i32 42 }" + "\n" * 100_000))
+    assert ctypes.CFUNCTYPE(ctypes.c_int)(linked.address("answer"))() == 42
