@@ -56,6 +56,14 @@ def test_rows_of_a_warp_keep_their_order_if_they_reach_past_their_tile(compile_o
     assert out[::16].tolist() == {16: [1, 2, 2], 32: [1, 2, 1, 2]}[step]
 
 
+def test_a_row_of_a_warp_reads_before_the_row_above_overwrites_it(compile_on):
+    source = """__global__ void k(int* o, int pitch) {
+        o += blockIdx.x * 64 + threadIdx.y * pitch + threadIdx.x; o[16] = o[0]; }"""
+    with yarpgpu.open("(device cpu)") as cpu:
+        compile_on(cpu, source)["k"](out := np.arange(48, dtype=np.int32), 16, grid=1, block=(16, 2))
+    assert_array_equal(out[16:], np.arange(32))
+
+
 PADDING = 'asm volatile("" ::: "memory"); pad[t]++;' * 50
 MEETINGS = {
     "a shared flag": (

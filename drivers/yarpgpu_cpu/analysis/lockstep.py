@@ -166,16 +166,17 @@ class _Indices:
                 case _:
                     irregular.append(term)
         extent = max(touched) - min(touched) + 1
-        # Rows are trusted to lie apart if a thread keeps to its element, or the row of a block to its tile.
-        tile = abs(index.get((self._numbers.get("ctaid.x", -1),), 0))
+        # Rows are trusted to lie apart if a thread keeps to its element, or if a row only fills its tile.
+        # A load further along the tile may well be meant to reach the next row.
+        only_stores = all(op.kind == "store" for op in ops)
+        tile = abs(index.get((self._numbers.get("ctaid.x", -1),), 0)) * only_stores
         stays_in_row = extent <= max(abs(steps[X]), tile - (self._block[X] - 1) * abs(steps[X]))
         if not irregular and (stays_in_row or not pitched):
             distances = _distances(self._block, tuple(steps), frozenset(pitched))
             return set(touched).isdisjoint(at + distance for at in touched for distance in distances)
         # Stores to the fields of an element meet only in one instruction, where any thread may win.
         element = math.gcd(*(factor for term, factor in index.items() if not self._fixed.issuperset(term)))
-        stores = not repeats and all(op.kind == "store" for op in ops)
-        return stores and extent <= element and len(set(touched)) == len(touched)
+        return only_stores and not repeats and extent <= element and len(set(touched)) == len(touched)
 
 
 @functools.lru_cache(64)
