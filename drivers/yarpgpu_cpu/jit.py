@@ -22,6 +22,7 @@ from yarpgpu.driver import ProgramError, at_fork, cache
 _MAX_OPTIMISED_LINES = 15_000
 _LINEAR_OPTIONS = (
     "-grow-region-complexity-budget=0",
+    "-disable-cgp",
     "-disable-spill-hoist",
     "-disable-machine-licm",
     "-disable-machine-cse",
