@@ -2,7 +2,7 @@
 
 Each line imports only from the lines below it:
 
-    driver, module              the `Driver`, and a loaded PTX module
+    driver, preparing, module   the `Driver`; from a launch's arguments to a variant; a loaded PTX module
     compiler, dump              the list of passes; start reading here
     checking                    finds races, unset reads and misused barriers
     emit                        from the plan to LLVM IR

@@ -81,9 +81,10 @@ def test_new_frames_take_a_call_for_each_step(rig):
         for span in spans:
             driver.free(span.buffer)
 
-    steps = ["map_host", "map_host", "clear", "launch", "_prepare", "free", "free"]
+    steps = ["driver." + step for step in ("map_host", "map_host", "clear", "launch", "free", "free")]
+    steps.insert(4, "preparing.prepare")
     # One mapping in dozens also fetches more slots.
-    assert min((calls_into_the_driver(mapped) for _ in range(2)), key=len) == ["driver." + s for s in steps]
+    assert min((calls_into_the_driver(mapped) for _ in range(2)), key=len) == steps
     assert_array_equal(result, mirrored(source))
     trip = calls_into_the_driver(lambda: rig.round_trip(source.copy(), result.copy()))
     assert trip == ["driver.round_trip", "driver.launch"]
