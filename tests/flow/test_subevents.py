@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from flow.helpers import check_accounts
 
-from yarpgpu import ArgumentError, flow
+from yarpgpu import ArgumentError, KernelFault, flow
 
 IN = np.dtype([("x", "i4"), ("y", "f4"), ("evt", "i4"), ("sub", "i4")])
 OUT = np.dtype([("z", "f4"), ("evt", "i4"), ("sub", "i4")])
@@ -136,6 +136,21 @@ def test_a_list_of_events_keeps_its_numbers_stamps_and_counts(device, kernel, ca
     assert [each.frames for each in pipe.stats().stages.values()] == [3020] * 3
     assert max(queued) <= (capacity or 100)
     check_accounts(pipe)
+
+
+@pytest.mark.parametrize("counts", [[1, 4], [1, 9, 2], [3, 2, 2]])
+def test_a_fault_costs_only_its_own_batch(gpu, counts):
+    def launch(records, out):
+        if not records.numpy().all():
+            raise KernelFault("a zero")
+
+    events = [[number] * count for number, count in enumerate(counts)]
+    pipe, seen = flow.Pipeline(gpu, on_fault="drop"), []
+    batcher = flow.SubEvents(launch, "i4", "i4", batch=4, max_wait=60)
+    pipe.sink(lambda f: seen.append(f.data[0]), pipe.add(batcher, pipe.source(events, out=flow.Message())))
+    pipe.run()
+    assert seen == events[1:]
+    assert pipe.stats().stages["SubEvents"].faults == 1
 
 
 def test_an_error_comes_after_the_earlier_results(device, kernel):

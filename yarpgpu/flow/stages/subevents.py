@@ -62,6 +62,7 @@ class SubEvents(Component):
         self.outputs = {"out": Message()}
         self._new_batcher = partial(Batcher, kernel, in_dtype, out_dtype, batch, max_wait)
         self._batcher = self._new_batcher()
+        self._full: deque[Batch] = deque()
         self._split = split
         self._merge = merge
 
@@ -89,22 +90,31 @@ class SubEvents(Component):
         events: Iterable[Any] = [ticket.data for ticket in tickets]
         chunks = list(map(batcher.pack, map(self._split, events) if self._split else events))
         if full := batcher.add_all(tickets, chunks):
+            self._full += full
             self.wake_at = None
         if batcher.open.events:
             self.wake_at = self.wake_at or deadline
         bursts.ask_for(node, batcher.events_per_batch)
-        for batch in full:
-            self._send_results(batch)
+        self._send_full()
 
     def timeout(self) -> None:
         self.wake_at = None
-        self._send_results(self._batcher.take())
+        self._full.append(self._batcher.take())
+        self._send_full()
 
     def finish(self) -> None:
         self.timeout()
 
     def stop(self) -> None:
         self._batcher.free()
+
+    def _send_full(self) -> None:
+        try:
+            while self._full:
+                self._send_results(self._full.popleft())
+        finally:
+            if self._full:  # A fault costs only its own batch.
+                self.wake_at = time.monotonic()
 
     def _send_results(self, batch: Batch) -> None:
         if not batch.events:
