@@ -36,6 +36,20 @@ __global__ void shift(const int* in, int* out) {
     out[2 * threadIdx.x] = threadIdx.x;
     out[2 * threadIdx.x + 1] = in[2 * threadIdx.x] + 100;
 }
+#define OWN size_t t = threadIdx.x; int* own = pairs + 2 * t
+__global__ void reread(int* pairs, int* other) { OWN; own[0] = t, other[t] = 1, own[1] = own[0] + 1; }
+__global__ void patch(int* pairs, int* other) {
+    OWN;
+    own[0] = t, ((char*)own)[1] = other[t] + 1, own[1] = 5;
+}
+__global__ void carry(int* pairs, int* other) {
+    size_t t = threadIdx.x;
+    #pragma unroll 1
+    for (int i = 0; i < 2; i++) {
+        int *own = pairs + 4 * t + i, before = own[0];
+        own[1] = before + t, other[t] = before;
+    }
+}
 """
 
 
@@ -49,6 +63,22 @@ def program(opencl):
 @pytest.fixture
 def no_compiler(monkeypatch):
     monkeypatch.setattr(compilers, "available", lambda *_, **__: iter(()))
+
+
+@pytest.mark.parametrize(
+    ("name", "row"),
+    [
+        ("reread", lambda t: [t, t + 1]),
+        ("patch", lambda t: [t + 256, 5]),
+        ("carry", lambda t: [0, t, 2 * t, 0]),
+    ],
+)
+def test_a_thread_sees_its_own_stores_in_order(program, name, row):
+    """PoCL would gather them into vectors, across the accesses between."""
+    expected = np.array([row(t) for t in range(64)], np.int32)
+    for _ in range(2):  # The first launch is the twin's.
+        program[name](out := np.zeros_like(expected), np.zeros(64, np.int32), grid=1, block=64)
+        assert out.tolist() == expected.tolist()
 
 
 def test_a_template_with_a_variable_and_an_array_in_a_struct(opencl, program):

@@ -49,7 +49,7 @@ class Translation(NamedTuple):
     written: list[int]
     """The pointers through which the kernel may write."""
     revisits: bool
-    """Whether a thread may touch bytes that it has stored, by another address, even if no arrays overlap."""
+    """Whether a thread may touch bytes that it has stored, even if no arrays overlap."""
     extras: list[str]
     """Of "const" and "global" (the module's variables), "shared", "flags", "slots" and "status"."""
     parameter_bytes: int

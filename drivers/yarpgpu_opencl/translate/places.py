@@ -10,9 +10,11 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import product
 
 from yarpgpu.driver import name_of
 from yarpgpu.ptx.accesses import Access, Root
+from yarpgpu.ptx.blocks import Blocks
 from yarpgpu.ptx.graphs import reachable
 from yarpgpu.ptx.operands import elements, names_in, results, sources, spaces
 from yarpgpu.ptx.syntax import (
@@ -66,7 +68,7 @@ class Places:
         self.written = sorted(at for at in pointers if at in roots or None in roots)
         self._foreign = self._follow_foreign_words() if any(None in at.roots for at in accesses) else {}
 
-    def revisits(self) -> bool:
+    def revisits(self, blocks: Blocks) -> bool:
         """See `Translation.revisits`."""
         writes = Counter(register for each in self._flat.instructions for register in results(each))
         bases = defaultdict(set)
@@ -77,7 +79,32 @@ class Places:
                 bases[root].add(base if isinstance(base, Register) and writes[base] == 1 else access.position)
         written = {root for access in self._accesses.values() if access.writes for root in access.roots}
         is_dynamic_aliased = self.has_dynamic_shared  # All `extern __shared__` arrays are one.
-        return None in bases or is_dynamic_aliased or any(len(bases[root]) > 1 for root in written)
+        if None in bases or is_dynamic_aliased or any(len(bases[root]) > 1 for root in written):
+            return True
+        return self._returns_to_a_store(blocks)
+
+    def _returns_to_a_store(self, blocks: Blocks) -> bool:
+        """Each written array has one base here, so only a loop or the same offset leads back to a byte."""
+        users: dict[tuple[Root, int], list[int]] = defaultdict(list)
+        stores = defaultdict(list)
+        for access in self._accesses.values():
+            instruction = self._instruction(access)
+            if isinstance(address := instruction.operands[access.operand], Address):
+                type_, count = elements(instruction)
+                offsets = range(address.offset, address.offset + count * TYPE_BITS[type_] // 8)
+                for byte in product(access.roots, offsets):
+                    users[byte].append(access.position)
+                    if access.writes:
+                        stores[blocks.block_of[access.position]].append((access.position, byte))
+        for block, stored in stores.items():
+            later = reachable(blocks.successors[block], blocks.successors.__getitem__)
+            if any(
+                blocks.block_of[other] in later or (blocks.block_of[other] == block and other > position)
+                for position, byte in stored
+                for other in users[byte]
+            ):
+                return True
+        return False
 
     def _lay_out(self, variables: list[Variable]) -> int:
         aligned = tuple(replace(each, alignment=max(each.alignment, 4)) for each in variables)

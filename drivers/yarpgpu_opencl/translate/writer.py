@@ -161,7 +161,7 @@ class _Writer:
             "".join(map(_library, ["prelude.cl", *libraries])) + text,
             self.pointers,
             places.written,
-            places.revisits(),
+            places.revisits(self.blocks),
             extras,
             8 * (self.words + 1),
             places.static_shared_bytes,
