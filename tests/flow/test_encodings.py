@@ -178,3 +178,18 @@ def test_a_sink_does_not_guess_what_a_function_has_done(tmp_path):
 def test_a_stage_that_would_misread_its_source_is_refused(tmp_path, type, make):
     with pytest.raises(ArgumentError, match=f"the input is {type}, which it does not take"):
         staged(tmp_path, type, make)
+
+
+@pytest.mark.parametrize(("first", "second"), [("rgb", "bgr"), ("bgr", "rgb"), ("bgr", "bgr")])
+def test_a_second_input_must_be_encoded_as_the_first(tmp_path, first, second):
+    yarpgpu.write_image(tmp_path / "1.png", np.full((4, 4, 3), (200, 0, 0), np.uint8))
+    with yarpgpu.open("(device cpu)") as gpu:
+        pipe = flow.Pipeline(gpu)
+        sources = [pipe.add(flow.FolderSource(tmp_path, type)) for type in (first, second)]
+        pipe.add(kept := Keeper(), pipe.stage(gpu.load("motion"), *sources))
+        if first == second:
+            pipe.run()
+            assert not kept.arrays[0].any()
+        else:
+            with pytest.raises(ArgumentError, match=f"second input is {second}, which it does not take"):
+                pipe.run()

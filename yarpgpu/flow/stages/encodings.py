@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from yarpgpu.base.pixels import PIXEL_TYPES, PixelType
 from yarpgpu.compute.chain import check_encoding
+from yarpgpu.compute.image.layouts import ordinal
 from yarpgpu.compute.program import AnyProgram, Program, parts_of, state_of
 from yarpgpu.errors import ArgumentError
 from yarpgpu.flow.engine.graph import Node
@@ -38,6 +39,20 @@ def encoding_sent(node: Node, stated: Mapping[str, PixelType]) -> Encoding:
         else:
             encoding = Encoding(encoding.name)
     return encoding
+
+
+def check_inputs(node: Node, program: AnyProgram) -> None:
+    """Refuse frames that a stage would misread. Further images must be encoded as the first one is."""
+    encoding_sent(node, {})
+    part = parts_of(program)[0]
+    if not isinstance(part, Program) or not (fragment := state_of(part).fragment).declared_input:
+        return
+    first, *others = (encoding_sent(link.sender, {}) for link in node.links[: part.input_count])
+    wanted = Encoding(fragment.declared_input.encoding, True) if not fragment.takes_any_order else first
+    for number, other in enumerate(others, 1):
+        if wanted.is_sure and other.is_sure and fragment.is_like_first(number):
+            given, named = (PIXEL_TYPES.get(each.name or "") for each in (other, wanted))
+            check_encoding(f"{part.name}: the {ordinal(number)}input", given, named)
 
 
 def type_received(sink: Component, input: int = 0) -> PixelType | None:

@@ -14,7 +14,7 @@ from yarpgpu.flow.engine.ring import RELEASED, Slot
 from yarpgpu.flow.parts.ports import Buffer, Bundle, Item, Message, PortKind, PortLayout
 from yarpgpu.flow.stages import bursts
 from yarpgpu.flow.stages.component import Component, node_of
-from yarpgpu.flow.stages.encodings import encoding_sent
+from yarpgpu.flow.stages.encodings import check_inputs
 from yarpgpu.flow.stages.runs import Step
 from yarpgpu.flow.stages.tuning import Tuned
 
@@ -62,7 +62,7 @@ class ProgramStage(Step):
                 f"{self.tuned.name} runs on images, but is given {', '.join(map(repr, inputs))}; "
                 "put a stage before it that makes one array"
             )
-        encoding_sent(node_of(self), {})  # It refuses frames that the program would misread.
+        check_inputs(node_of(self), self.tuned.program)
         result = self.tuned.fix(self.gpu, layouts)
         if not isinstance(result[1], tuple):
             return {"out": Buffer(*result, clear=False)}
