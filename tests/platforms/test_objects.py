@@ -2,6 +2,7 @@
 
 import llvmlite.binding
 import numpy as np
+import pytest
 
 import yarpgpu
 from yarpgpu_cpu import jit
@@ -20,6 +21,7 @@ MACHINES = {
 }
 
 
+@pytest.mark.thorough
 def test_the_runtime_and_kernels_compile_for_each_machine(compile_on, monkeypatch, tmp_path):
     llvmlite.binding.initialize_all_targets()
     llvmlite.binding.initialize_all_asmprinters()
