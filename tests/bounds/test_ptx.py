@@ -78,6 +78,8 @@ def test_ptxas_takes_the_twins(path, option, tmp_path):
 def test_a_copy_reads_only_the_bytes_that_it_is_told_to(any_device):
     if any_device.name == "cuda" and any_device.capabilities.target.architecture < "sm_80":
         pytest.skip("it needs sm_80")
+    if any_device.name == "opencl":
+        pytest.skip("OpenCL refuses cp.async")
     source = "".join((HERE / "tensors.cu").read_text().partition("__global__ void copy_part")[1:])
     kernel, data, out = (
         any_device.compile(source)["copy_part"],
