@@ -114,6 +114,12 @@ _SPELLINGS = {
 }
 
 
+def types_fitting(shape: Sequence[int], dtype: object) -> list[PixelType]:
+    """Those with an array's dtype and channels. The first is what a bare array is taken for."""
+    channels = (*shape, 1)[2] if len(shape) in (2, 3) else None
+    return [each for each in PIXEL_TYPES.values() if (each.dtype, each.channels) == (dtype, channels)]
+
+
 def pixel_type(name: object) -> PixelType:
     """Look a type up by its name here, in ROS or in YARP, in any case, or by one of YARP's pixel codes.
 

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image
 
 from yarpgpu.base.hostmemory import Array
-from yarpgpu.base.pixels import PIXEL_TYPES
+from yarpgpu.base.pixels import types_fitting
 from yarpgpu.errors import ArgumentError
 from yarpgpu.media.images import encodings
 
@@ -34,10 +34,7 @@ def _drawn(array: Array, encoding: str | None) -> tuple[Array, str]:
     if array.dtype.kind not in "biuf":  # Records show their bytes.
         array = np.ascontiguousarray(array).view(np.uint8).reshape(*array.shape, -1)
     caption = f"{array.dtype.name} {list(array.shape)}"
-    channels = (*array.shape, 1)[2] if array.ndim in (2, 3) else 0
-    fitting = [
-        each for each in PIXEL_TYPES.values() if (each.dtype, each.channels) == (array.dtype, channels)
-    ]
+    fitting = types_fitting(array.shape, array.dtype)
     pixel = next((each for each in fitting if each.encoding == encoding), None)
     if pixel and encodings.plain(pixel) != pixel:
         with contextlib.suppress(ArgumentError):  # The size does not suit the encoding.

@@ -12,7 +12,7 @@ from PIL import Image
 
 from yarpgpu.base import rows
 from yarpgpu.base.hostmemory import Array
-from yarpgpu.base.pixels import PIXEL_TYPES, PixelType, pixel_type
+from yarpgpu.base.pixels import PIXEL_TYPES, PixelType, pixel_type, types_fitting
 from yarpgpu.errors import ArgumentError
 from yarpgpu.media.images import encodings, recode
 from yarpgpu.ros import rvl
@@ -120,9 +120,8 @@ def _depth(data: bytes, encoding: str, transport: str) -> Array:
 
 
 def type_by_shape(array: Array) -> PixelType:
-    channels = (*array.shape, 1)[2] if array.ndim in (2, 3) else 0
-    for pixel in PIXEL_TYPES.values():
-        if (pixel.dtype, pixel.channels) == (array.dtype, channels) and encodings.plain(pixel) == pixel:
+    for pixel in types_fitting(array.shape, array.dtype):
+        if encodings.plain(pixel) == pixel:
             return pixel
     raise ArgumentError(f"{array.dtype} with shape {array.shape} is no gray, RGB or RGBA image")
 

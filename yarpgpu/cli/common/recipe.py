@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import yarpgpu
-from yarpgpu.base.pixels import PIXEL_TYPES, PixelType, pixel_type
+from yarpgpu.base.pixels import PIXEL_TYPES, PixelType, pixel_type, types_fitting
 from yarpgpu.cli.common import arguments
 from yarpgpu.compute.chain import Operation
 from yarpgpu.compute.image.frames import several
@@ -196,9 +196,7 @@ class Recipe:
         """The pixel type of a result, if it is a picture. `given` is the input's, if the chain takes any."""
         first = PIXEL_TYPES.get(given or self.input_types[0][0])
         encoding = encoding_after(self._programs, first.encoding if first else None, number)
-        shape, dtype = layout
-        channels = None if self.makes_data or len(shape) not in (2, 3) else (*shape, 1)[2]
-        fitting = [p for p in PIXEL_TYPES.values() if (p.dtype, p.channels) == (dtype, channels)]
+        fitting = [] if self.makes_data else types_fitting(*layout)
         return next((p for p in fitting if p.encoding == encoding), next(iter(fitting), None))
 
     def __call__(self, *images: Any, out: Any = None) -> list[Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from yarpgpu.base.pixels import PIXEL_TYPES, PixelType
+from yarpgpu.base.pixels import PIXEL_TYPES, PixelType, types_fitting
 from yarpgpu.compute.chain import check_encoding
 from yarpgpu.compute.image.layouts import ordinal
 from yarpgpu.compute.program import AnyProgram, Program, parts_of, state_of
@@ -59,10 +59,11 @@ def type_received(sink: Component, input: int = 0) -> PixelType | None:
     """None if the arrays' shape tells the type. Raises ArgumentError rather than guess."""
     link = node_of(sink).links[input]
     sent, layout = encoding_sent(link.sender, {}), link.outlet.layout
-    if not isinstance(layout, Buffer) or len(shape := layout.shape or ()) not in (2, 3):
+    if not isinstance(layout, Buffer):
         return None
-    wanted = sent.name, layout.dtype, (*shape, 1)[2]
-    pixel = next((p for p in PIXEL_TYPES.values() if (p.encoding, p.dtype, p.channels) == wanted), None)
+    pixel = next(
+        (p for p in types_fitting(layout.shape or (), layout.dtype) if p.encoding == sent.name), None
+    )
     if pixel is None or plain(pixel) == pixel:
         return None
     if not sent.is_sure:
